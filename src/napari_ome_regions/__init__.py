@@ -1,0 +1,65 @@
+"""Volume EM in napari: nested containers, labels in place, regions in micrometres.
+
+Importing this package imports neither napari nor Qt.
+"""
+
+from napari_ome_regions.core.container import Container
+from napari_ome_regions.core.discovery import Entry
+from napari_ome_regions.core.placement import register
+from napari_ome_regions.core.plan import CropPlan, load, plan_crop
+from napari_ome_regions.core.pyramid import Level, Pyramid
+from napari_ome_regions.core.sources import (
+    Opening,
+    open_container,
+    open_pyramid,
+    openorganelle_datasets,
+    prepare,
+)
+from napari_ome_regions.errors import (
+    AccessDeniedError,
+    CancelledError,
+    CorruptDataError,
+    MetadataError,
+    NothingStoredWarning,
+    OmeRegionsError,
+    ReadError,
+    RegionError,
+    SourceError,
+    TooLargeError,
+)
+from napari_ome_regions.findings import Finding
+from napari_ome_regions.geometry.region import Region
+from napari_ome_regions.geometry.registration import Registration
+from napari_ome_regions.storage.fetcher import set_cache_bytes
+from napari_ome_regions.storage.loop import Cancel
+
+__all__ = [
+    "AccessDeniedError",
+    "Cancel",
+    "CancelledError",
+    "Container",
+    "CorruptDataError",
+    "CropPlan",
+    "Entry",
+    "Finding",
+    "Level",
+    "MetadataError",
+    "NothingStoredWarning",
+    "OmeRegionsError",
+    "Opening",
+    "Pyramid",
+    "ReadError",
+    "Region",
+    "RegionError",
+    "Registration",
+    "SourceError",
+    "TooLargeError",
+    "load",
+    "open_container",
+    "open_pyramid",
+    "openorganelle_datasets",
+    "plan_crop",
+    "prepare",
+    "register",
+    "set_cache_bytes",
+]

@@ -1,0 +1,1 @@
+"""Containers, pyramids and the jobs done on them."""

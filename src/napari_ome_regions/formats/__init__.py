@@ -1,0 +1,1 @@
+"""Metadata dialects, as pure functions from JSON to frozen records."""

@@ -1,0 +1,274 @@
+"""How an array lies in files: zarr v2, zarr v3 (sharded too) and N5."""
+
+from __future__ import annotations
+
+import functools
+import math
+import struct
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_ome_regions.errors import TooLargeError
+from napari_ome_regions.formats.codecs import Bytes, Codec
+from napari_ome_regions.formats.fields import Attributes, Fields, as_list, optional_integer, shown
+from napari_ome_regions.text import format_bytes, format_shape
+
+Flavour = Literal["zarr2", "zarr3", "n5"]
+ARRAY_DOCUMENTS: dict[Flavour, str] = {"zarr3": "zarr.json", "zarr2": ".zarray", "n5": "attributes.json"}
+
+MAX_CHUNK_BYTES = 2**31 - 1
+MAX_AXES = 8
+MAX_AXIS_LENGTH = 2**24
+MAX_CHUNKS_PER_SHARD = 2**21
+
+_N5_CODECS = {"gzip": "gzip", "zlib": "zlib", "bzip2": "bz2", "xz": "lzma", "blosc": "blosc", "zstd": "zstd"}
+
+
+@dataclass(frozen=True)
+class Packing:
+    """How one block of numbers became bytes: its axes were put in `order`, then `codecs` were applied."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    order: tuple[int, ...]
+    codecs: tuple[Codec, ...] = ()
+
+    def unpack(self, data: Bytes) -> NDArray[Any]:
+        size = math.prod(self.shape) * self.dtype.itemsize
+        for number in reversed(range(len(self.codecs))):
+            exact = all(codec.keeps_size for codec in self.codecs[:number])
+            data = self.codecs[number].decode(data, size, exact=exact)
+        if len(data) != size:
+            raise ValueError(f"it has {len(data)} bytes instead of {size}")
+        block = np.frombuffer(data, self.dtype).reshape([self.shape[axis] for axis in self.order])
+        if self.order != tuple(range(len(self.shape))):
+            block = block.transpose(np.argsort(self.order))
+        return block.astype(self.dtype.newbyteorder("="), copy=False)
+
+
+@dataclass(frozen=True)
+class ArrayLayout:
+    """Axes are in C order, so those of N5 are reversed."""
+
+    flavour: Flavour
+    shape: tuple[int, ...]
+    packing: Packing
+    fill: Any = 0
+    prefix: str = ""
+    separator: str = "/"
+    index: Packing | None = None
+    """Of a shard's table of chunks."""
+    index_first: bool = False
+    dimension_names: tuple[str, ...] | None = None
+
+    @property
+    def chunks(self) -> tuple[int, ...]:
+        return self.packing.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.packing.dtype.newbyteorder("=")
+
+    @property
+    def document(self) -> str:
+        return ARRAY_DOCUMENTS[self.flavour]
+
+    @functools.cached_property
+    def chunk_bytes(self) -> int:
+        return math.prod(self.chunks) * self.dtype.itemsize
+
+    @property
+    def chunks_per_file(self) -> tuple[int, ...] | None:
+        return self.index.shape[:-1] if self.index else None
+
+    @property
+    def index_part(self) -> tuple[int, int]:
+        size = 8 * math.prod(self.index.shape) + 4 * len(self.index.codecs) if self.index else 0
+        return 0 if self.index_first else -size, size
+
+    def key(self, file: tuple[int, ...]) -> str:
+        return self.prefix + self.separator.join(map(str, file[::-1] if self.flavour == "n5" else file))
+
+    def decode_index(self, data: bytes) -> NDArray[Any]:
+        return (self.index or self.packing).unpack(data)
+
+    def decode(self, data: Bytes, index: tuple[int, ...]) -> NDArray[Any]:
+        if self.flavour != "n5":
+            return self.packing.unpack(data)
+        header = struct.Struct(f">HH{len(self.shape)}I")
+        if len(data) < header.size:
+            raise ValueError("it is shorter than an N5 block header")
+        mode, ndim, *sizes = header.unpack_from(data)
+        if mode:
+            kind = {1: "varlength", 2: "object"}.get(mode, "unknown")
+            raise ValueError(f"its N5 block mode is {mode} ({kind}), and only the default mode is supported")
+        # Blocks at the far edges may be stored short, or padded to the full size.
+        needed = [min(c, n - i * c) for c, n, i in zip(self.chunks, self.shape, index, strict=True)]
+        shape = tuple(sizes[::-1])
+        if ndim != len(shape) or not all(a <= b <= c for a, b, c in zip(needed, shape, self.chunks, strict=True)):
+            raise ValueError(f"its header says {format_shape(shape)}, but blocks are {format_shape(self.chunks)}")
+        return replace(self.packing, shape=shape).unpack(memoryview(data)[header.size :])
+
+
+def array_shape(document: Attributes, flavour: Flavour, fields: Fields) -> tuple[int, ...]:
+    if flavour == "n5":
+        return fields.whole_numbers(document.get("dimensions"), "dimensions")[::-1]
+    return fields.whole_numbers(fields.get(document, "shape"), "shape")
+
+
+def parse_array(document: Attributes, flavour: Flavour, fields: Fields) -> ArrayLayout:
+    shape = array_shape(document, flavour, fields)
+    if not 1 <= len(shape) <= MAX_AXES or not all(1 <= size <= MAX_AXIS_LENGTH for size in shape):
+        raise fields.error(
+            "shape",
+            f"is {shown(shape)}; an array needs 1 to {MAX_AXES} axes of 1 to {MAX_AXIS_LENGTH} voxels.",
+        )
+    layout = {"zarr2": _zarr2, "zarr3": _zarr3, "n5": _n5}[flavour](document, shape, fields)
+    if layout.chunk_bytes > MAX_CHUNK_BYTES:
+        raise TooLargeError(
+            f"{fields.place}: a chunk takes {format_bytes(layout.chunk_bytes)} in memory, over the limit of "
+            f"{format_bytes(MAX_CHUNK_BYTES)}. Write the array with smaller chunks."
+        )
+    for codec in layout.packing.codecs:
+        if problem := codec.problem():
+            raise fields.error("codecs", f"names the codec {shown(codec.name)}, which {problem}.")
+    return layout
+
+
+def _chunk_shape(value: object, field: str, ndim: int, fields: Fields) -> tuple[int, ...]:
+    if len(chunks := fields.whole_numbers(value, field, least=1)) != ndim:
+        raise fields.error(field, f"has {len(chunks)} numbers, but the array has {ndim} axes.")
+    return chunks
+
+
+def _dtype(value: object, field: str, fields: Fields) -> np.dtype[Any]:
+    try:
+        dtype = np.dtype(value) if isinstance(value, str) and value[-1:].isalnum() and "," not in value else None
+    except (TypeError, ValueError, SyntaxError, DeprecationWarning):
+        dtype = None
+    if dtype is None or dtype.kind not in "biuf":
+        raise fields.error(field, f"is {shown(value)}; only booleans, integers and floats can be shown.")
+    return dtype
+
+
+def _fill(value: object, dtype: np.dtype[Any], fields: Fields) -> Any:
+    try:
+        if dtype.kind == "f" and isinstance(value, str) and value.startswith("0x"):
+            return np.frombuffer(bytes.fromhex(value[2:]), dtype.newbyteorder(">"))[0].item()
+        if value is None or isinstance(value, bool):
+            return dtype.type(bool(value)).item()
+        if isinstance(value, int | float | str):
+            with np.errstate(over="ignore"):
+                return dtype.type(float(value) if dtype.kind == "f" else int(str(optional_integer(value)))).item()
+    except (ValueError, OverflowError, IndexError):
+        pass
+    raise fields.error("fill_value", f"is {shown(value)}, which is not a {dtype.name}.")
+
+
+def _separator(value: object, default: str, fields: Fields) -> str:
+    if value not in (None, ".", "/"):
+        raise fields.error("separator", f'must be "." or "/", not {shown(value)}.')
+    return str(value or default)
+
+
+def _zarr2(document: Attributes, shape: tuple[int, ...], fields: Fields) -> ArrayLayout:
+    steps = [*as_list(fields.get(document, "filters")), *as_list(fields.get(document, "compressor"))]
+    codecs = tuple(Codec(str(fields.get(step, "id")), step if isinstance(step, dict) else {}) for step in steps)
+    if any(codec.name == "pickle" for codec in codecs):  # before the data type, which is then `object`
+        raise fields.error("filters", f'names the codec "pickle", which {Codec("pickle").problem()}.')
+    dtype = _dtype(fields.get(document, "dtype"), "dtype", fields)
+    order = (fields.text(document, "order") or "C").upper()
+    if order not in ("C", "F"):
+        raise fields.error("order", f'must be "C" or "F", not {shown(order)}.')
+    chunks = _chunk_shape(fields.get(document, "chunks"), "chunks", len(shape), fields)
+    return ArrayLayout(
+        "zarr2",
+        shape,
+        Packing(chunks, dtype, tuple(range(len(shape)))[:: 1 if order == "C" else -1], codecs),
+        _fill(fields.get(document, "fill_value"), dtype, fields),
+        separator=_separator(fields.get(document, "dimension_separator"), ".", fields),
+    )
+
+
+def _step(value: object, fields: Fields) -> tuple[str, Attributes]:
+    config = fields.get(value, "configuration")
+    return value if isinstance(value, str) else str(fields.get(value, "name")), config if isinstance(
+        config, dict
+    ) else {}
+
+
+def _packing(steps: object, shape: tuple[int, ...], dtype: np.dtype[Any], fields: Fields) -> Packing:
+    order = tuple(range(len(shape)))
+    codecs = []
+    for name, config in (_step(step, fields) for step in as_list(steps)):
+        if name == "transpose":
+            given = {"C": list(order), "F": list(order[::-1])}.get(str(config.get("order")), config.get("order"))
+            if sorted(permutation := fields.whole_numbers(given, "transpose")) != sorted(order):
+                raise fields.error("transpose", f"is not an order of {len(shape)} axes.")
+            order = tuple(order[axis] for axis in permutation)
+        elif name in ("bytes", "endian"):
+            if (endian := str(config.get("endian") or "little").lower()) not in ("little", "big"):
+                raise fields.error("endian", f'must be "little" or "big", not {shown(endian)}.')
+            dtype = dtype.newbyteorder(">" if endian == "big" else "<")
+        else:
+            codecs.append(Codec(name.removeprefix("numcodecs."), config))
+    return Packing(shape, dtype, order, tuple(codecs))
+
+
+def _zarr3(document: Attributes, shape: tuple[int, ...], fields: Fields) -> ArrayLayout:
+    dtype = _dtype(fields.get(document, "data_type"), "data_type", fields)
+    grid, grid_config = _step(fields.get(document, "chunk_grid"), fields)
+    keys, key_config = _step(fields.get(document, "chunk_key_encoding") or "default", fields)
+    if grid != "regular" or keys not in ("default", "v2") or document.get("storage_transformers"):
+        raise fields.error(
+            "chunk_grid", f"is {shown(grid)} with {shown(keys)} keys; only plain regular grids are read."
+        )
+    files = _chunk_shape(fields.get(grid_config, "chunk_shape"), "chunk_shape", len(shape), fields)
+    separator = _separator(key_config.get("separator"), "/" if keys == "default" else ".", fields)
+    names = as_list(fields.get(document, "dimension_names"))
+    steps = as_list(fields.get(document, "codecs"))
+    layout = ArrayLayout(
+        "zarr3",
+        shape,
+        _packing(steps, files, dtype, fields),
+        _fill(fields.get(document, "fill_value"), dtype, fields),
+        prefix=f"c{separator}" if keys == "default" else "",
+        separator=separator,
+        dimension_names=tuple(map(str, names)) if len(names) == len(shape) and all(names) else None,
+    )
+    if [codec.name for codec in layout.packing.codecs] != ["sharding_indexed"]:
+        return layout
+    # A transpose outside the shard turns the whole shard, and so its chunks and its index alike.
+    config, turn = layout.packing.codecs[0].config, layout.packing.order
+    inner = _chunk_shape(config.get("chunk_shape"), "chunk_shape", len(shape), fields)
+    chunks = tuple(inner[turn.index(axis)] for axis in range(len(shape)))
+    per_file = tuple(size // chunk for size, chunk in zip(files, chunks, strict=True))
+    if any(size % chunk for size, chunk in zip(files, chunks, strict=True)):
+        raise fields.error("chunk_shape", f"{shown(chunks)} does not divide the shard's {shown(files)}.")
+    if math.prod(per_file) > MAX_CHUNKS_PER_SHARD:
+        raise TooLargeError(f"{fields.place}: a shard holds more than {MAX_CHUNKS_PER_SHARD} chunks.")
+    packing = _packing(config.get("codecs"), chunks, dtype, fields)
+    index = _packing(config.get("index_codecs"), (*per_file, 2), np.dtype("u8"), fields)
+    if other := {codec.name for codec in index.codecs} - {"crc32c"}:
+        raise fields.error("index_codecs", f"names the codec {shown(min(other))}, which is not supported there.")
+    return replace(
+        layout,
+        packing=replace(packing, order=tuple(turn[axis] for axis in packing.order)),
+        index=replace(index, order=tuple((*turn, len(turn))[axis] for axis in index.order)),
+        index_first=config.get("index_location") == "start",
+    )
+
+
+def _n5(document: Attributes, shape: tuple[int, ...], fields: Fields) -> ArrayLayout:
+    kind = fields.text(document, "compression", "type") or fields.text(document, "compressionType") or "raw"
+    if kind != "raw" and kind not in _N5_CODECS:
+        raise fields.error("compression", f"names the codec {shown(kind)}, which is not supported.")
+    if document.get("isLabelMultiset"):
+        raise fields.error("isLabelMultiset", "marks Paintera's varlength blocks, which are not supported.")
+    chunks = _chunk_shape(document.get("blockSize"), "blockSize", len(shape), fields)[::-1]
+    dtype = _dtype(document.get("dataType"), "dataType", fields).newbyteorder(">")
+    codecs = () if kind == "raw" else (Codec(_N5_CODECS[kind]),)
+    return ArrayLayout("n5", shape, Packing(chunks, dtype, tuple(range(len(shape))), codecs))

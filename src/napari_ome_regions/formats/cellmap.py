@@ -1,0 +1,94 @@
+"""CellMap's ground-truth crops: their classes, and the global ids that `all` uses.
+
+The ids, and which classes contain which, are those of the CellMap Segmentation Challenge (HHMI Janelia).
+"""
+
+from __future__ import annotations
+
+import colorsys
+import zlib
+from collections.abc import Sequence
+
+from napari_ome_regions.formats.display import Colour, Legend
+from napari_ome_regions.formats.fields import Attributes, Fields, as_list, optional_integer
+
+UNKNOWN = 255
+MAX_CLASSES = 1000
+
+_IN_ID_ORDER = """
+    ecs pm mito_mem mito_lum mito_ribo golgi_mem golgi_lum ves_mem ves_lum endo_mem endo_lum lyso_mem lyso_lum
+    ld_mem ld_lum er_mem er_lum eres_mem eres_lum ne_mem ne_lum np_out np_in hchrom nhchrom echrom nechrom nucpl
+    nucleo mt_out cent cent_dapp cent_sdapp ribo cyto mt_in nuc vim glyco golgi ves endo lyso ld rbc eres
+    perox_mem perox_lum perox mito er ne np chrom mt isg_mem isg_lum isg_ins isg cell actin tbar bm er_mem_all
+    ne_mem_all cent_all chloroplast_mem chloroplast_lum chloroplast_sg chloroplast vacuole_mem vacuole_lum vacuole
+    plasmodesmata yolk_mem yolk_lum yolk
+"""
+CLASS_NAMES = dict(enumerate(_IN_ID_ORDER.split(), 1))
+CLASS_IDS = {name: value for value, name in CLASS_NAMES.items()}
+CLASS_IDS |= {n.replace("chloroplast", "chlor").replace("vacuole", "vac"): v for n, v in CLASS_IDS.items()}
+CLASS_IDS["pd"] = CLASS_IDS["plasmodesmata"]
+
+# How many basic classes a class covers, where it is not just the classes named `<class>_<part>`.
+_BREADTH = {
+    "cell": 45,
+    "nuc": 10,
+    "er": 8,
+    "ne": 4,
+    "chrom": 4,
+    "er_mem_all": 3,
+    "ne_mem_all": 3,
+    "cent_all": 3,
+}
+_BREADTH |= {"cent": 1}
+
+
+def breadth(name: str, among: Sequence[str]) -> int:
+    """How many basic classes `name` covers. A class covers only classes of smaller breadth."""
+    name = CLASS_NAMES.get(CLASS_IDS.get(name, 0), name)
+    parts = {other for other in (*CLASS_NAMES.values(), *among) if other.startswith(name + "_")}
+    return _BREADTH.get(name, max(2, len(parts)) if parts else 1)
+
+
+def class_colour(name: str) -> Colour:
+    """The same colour for a class in every crop. Neighbouring ids, such as a membrane and its lumen, differ most."""
+    number = CLASS_IDS.get(name) or 100 + zlib.crc32(name.encode(errors="replace")) % 1000
+    saturation, value = ((0.9, 1.0), (0.55, 1.0), (0.95, 0.7), (0.5, 0.72))[number // 2 % 4]
+    red, green, blue = (round(255 * part) for part in colorsys.hsv_to_rgb(number * 0.381966 % 1, saturation, value))
+    return red, green, blue, 255
+
+
+def crop_classes(attributes: Attributes) -> list[str] | None:
+    """The classes that a crop group annotates, or None if the group is not a crop."""
+    names = Fields().get(attributes, "cellmap", "annotation", "class_names")
+    if names is None:
+        return None
+    return list(dict.fromkeys(name for name in as_list(names) if isinstance(name, str) and name != "all"))[:MAX_CLASSES]
+
+
+def crop_legend(classes: Sequence[str], *, every_class: bool) -> Legend:
+    """Classes outside the table take ids from 256, in the crop's order. `all` may hold any class of the table."""
+    extra = [name for name in classes if name not in CLASS_IDS]
+    names = {CLASS_IDS.get(name) or 256 + extra.index(name): name for name in classes}
+    if every_class:
+        names = CLASS_NAMES | {value: name for value, name in names.items() if value < 256}
+    return Legend(names, {value: class_colour(name) for value, name in names.items()}, UNKNOWN)
+
+
+def count_of(level: Attributes, kind: str) -> int | None:
+    """How many voxels of a level are `absent` or `unknown`, where it says."""
+    return optional_integer(Fields().get(level, "cellmap", "annotation", "complement_counts", kind))
+
+
+def class_legend(group: Attributes, finest: Attributes) -> Legend | None:
+    """The meaning of a single class's values, or None if the pyramid is not a class."""
+    fields = Fields()
+    annotation = fields.get(group, "cellmap", "annotation") or fields.get(finest, "cellmap", "annotation")
+    if (name := fields.text(annotation, "class_name")) is None:
+        return None
+    encoding = fields.get(annotation, "annotation_type", "encoding")
+    unknown = optional_integer(fields.get(encoding, "unknown"))
+    if "instance" in (fields.text(annotation, "annotation_type", "type") or ""):
+        # Instances are numbered straight through the value that stands for unknown; only the count tells.
+        return Legend(unknown=None if count_of(finest, "unknown") == 0 else unknown, class_name=name)
+    present = optional_integer(fields.get(encoding, "present")) or 1
+    return Legend({present: name}, {present: class_colour(name)}, unknown, name)

@@ -1,0 +1,1 @@
+"""Units, regions, grids and registration: the only place with half-voxel arithmetic."""

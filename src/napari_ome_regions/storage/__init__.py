@@ -1,0 +1,1 @@
+"""Addresses, stores, listing and the chunk cache. Storage knows nothing of formats."""

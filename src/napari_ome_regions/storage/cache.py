@@ -1,0 +1,48 @@
+"""A least-recently-used cache, bounded in bytes."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+_ENTRY_BYTES = 500
+"""What a key and its bookkeeping cost, so that remembering absent chunks is bounded too."""
+
+
+class Cache(Generic[T]):
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.size = 0
+        self._entries: OrderedDict[Hashable, tuple[T, int]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable) -> T | None:
+        with self._lock:
+            if (entry := self._entries.get(key)) is None:
+                return None
+            self._entries.move_to_end(key)
+            return entry[0]
+
+    def put(self, key: Hashable, value: T, size: int) -> None:
+        size += _ENTRY_BYTES
+        self.discard(key)
+        if size <= self.limit:
+            with self._lock:
+                self.size += size - self._entries.get(key, (None, 0))[1]
+                self._entries[key] = value, size
+                self._trim()
+
+    def discard(self, key: Hashable) -> None:
+        with self._lock:
+            self.size -= self._entries.pop(key, (None, 0))[1]
+
+    def resize(self, limit: int) -> None:
+        with self._lock:
+            self.limit = limit
+            self._trim()
+
+    def _trim(self) -> None:
+        while self.size > self.limit:
+            self.size -= self._entries.popitem(last=False)[1][1]

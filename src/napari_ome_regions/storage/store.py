@@ -1,0 +1,85 @@
+"""What every store can do. Stores only ever read."""
+
+from __future__ import annotations
+
+import asyncio
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from napari_ome_regions.errors import TooLargeError
+from napari_ome_regions.storage.address import Address
+from napari_ome_regions.storage.loop import gather
+from napari_ome_regions.text import format_bytes
+
+MAX_READ_BYTES = 2**31
+MAX_LISTED = 200_000
+
+
+class Part(NamedTuple):
+    """`length` bytes of a file from `start`; a negative start counts from the end."""
+
+    start: int
+    length: int
+
+
+class Reply(NamedTuple):
+    data: bytes
+    version: str | None = None
+    """Differs whenever the file does; None where the store cannot promise that."""
+    size: int | None = None
+    """Of the whole file, where known."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    folders: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+
+
+class Store(ABC):
+    """All that lies under one drive, server or bucket. Keys are the paths of addresses."""
+
+    slots = 128
+    """How many chunks are worth having on their way at once."""
+    batch = 1
+    """How many separate files are best read in one go."""
+
+    def __init__(self, address: Address) -> None:
+        self.address = address.at("")
+        self.token = uuid.uuid4().hex
+        """Names this opening in the cache, so that opening a source again sees what has changed since."""
+
+    @abstractmethod
+    async def get(self, key: str, part: Part | None = None, limit: int = MAX_READ_BYTES) -> Reply | None:
+        """A file's bytes, or None if it is certainly absent. Any other outcome is an error."""
+
+    @abstractmethod
+    async def list(self, folder: str) -> Listing | None:
+        """What a folder holds, or None if the store cannot tell."""
+
+    async def get_each(
+        self, reads: Sequence[tuple[str, Part | None]], limit: int, use: Callable[[int, Reply | None], None]
+    ) -> None:
+        """Call `use(number, reply)` on a worker thread for each read, as it arrives."""
+
+        async def one(number: int, key: str, part: Part | None) -> None:
+            reply = await self.get(key, part, limit)
+            await asyncio.get_running_loop().run_in_executor(None, use, number, reply)
+
+        if len(reads) == 1:
+            await one(0, *reads[0])
+        else:
+            await gather(one(number, *read) for number, read in enumerate(reads))
+
+    def identity(self, folder: str) -> str:
+        """Equal for two paths that lead to the same folder."""
+        return folder
+
+    def name(self, key: str) -> str:
+        return str(self.address.at(key))
+
+    def too_large(self, key: str, limit: int) -> TooLargeError:
+        return TooLargeError(f"{self.name(key)} is larger than {format_bytes(limit)}, the limit for such a file.")
