@@ -5,6 +5,9 @@ Importing this package imports neither napari nor Qt.
 
 from napari_ome_regions.core.container import Container
 from napari_ome_regions.core.discovery import Entry
+from napari_ome_regions.core.export.convert import convert
+from napari_ome_regions.core.export.save import Saved, save
+from napari_ome_regions.core.measure import Measurements, measure
 from napari_ome_regions.core.placement import register
 from napari_ome_regions.core.plan import CropPlan, load, plan_crop
 from napari_ome_regions.core.pyramid import Level, Pyramid
@@ -25,6 +28,7 @@ from napari_ome_regions.errors import (
     ReadError,
     RegionError,
     SourceError,
+    TargetError,
     TooLargeError,
 )
 from napari_ome_regions.findings import Finding
@@ -43,6 +47,7 @@ __all__ = [
     "Entry",
     "Finding",
     "Level",
+    "Measurements",
     "MetadataError",
     "NothingStoredWarning",
     "OmeRegionsError",
@@ -52,14 +57,19 @@ __all__ = [
     "Region",
     "RegionError",
     "Registration",
+    "Saved",
     "SourceError",
+    "TargetError",
     "TooLargeError",
+    "convert",
     "load",
+    "measure",
     "open_container",
     "open_pyramid",
     "openorganelle_datasets",
     "plan_crop",
     "prepare",
     "register",
+    "save",
     "set_cache_bytes",
 ]

@@ -21,6 +21,14 @@ class TooLargeError(OmeRegionsError, ValueError):
     """A request or a file is past a stated limit."""
 
 
+class TargetError(OmeRegionsError, ValueError):
+    """An export may not, or could not, be written."""
+
+
+class TargetExistsError(TargetError):
+    """Something is at the target already, and overwriting was not asked for."""
+
+
 class ReadError(OmeRegionsError, OSError):
     """Stored bytes could not be fetched."""
 

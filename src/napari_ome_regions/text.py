@@ -15,6 +15,11 @@ def plain(text: object) -> str:
     )
 
 
+def without_markup(text: object) -> str:
+    """For labels and tooltips that are not ours, where Qt would take anything that looks like HTML for it."""
+    return plain(text).replace("<", "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}")
+
+
 def format_bytes(count: float) -> str:
     """`format_bytes(946729)` is `'0.9 MB'`."""
     for unit, size in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):

@@ -179,7 +179,7 @@ async def _under_labels(tree: Tree, path: str) -> bool:
 
 async def _pyramid(tree: Tree, node: Node, arrays: Sequence[_Array], frame: Frame, fields: Fields) -> Pyramid:
     attributes = node.attributes
-    frame = native.with_mib_position(frame, attributes, fields)
+    frame = native.with_saved_rotation(native.with_mib_position(frame, attributes, fields), attributes, fields)
     address = tree.store.address.at(node.path)
     name = tree.name_of(node.path)
     legend = cellmap.class_legend(attributes, arrays[0].node.attributes)

@@ -11,7 +11,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_ome_regions.core.voxels import Block, Need, Pick, Reading, Selection, Voxels, indexes_of
+from napari_ome_regions.core.blocks import blocks_between
+from napari_ome_regions.core.downsample import halve
+from napari_ome_regions.core.voxels import (
+    Block,
+    Derived,
+    Need,
+    Pick,
+    Reading,
+    Selection,
+    Voxels,
+    indexes_of,
+    simplify,
+    take,
+)
 from napari_ome_regions.storage.fetcher import Urgency, claim
 
 _READ_BYTES = 2**28
@@ -42,18 +55,15 @@ class ClassMask:
     unknown: int | None
 
 
-class Composed(Voxels):
+class Composed(Derived):
     """One id per voxel from a mask per class, where later classes cover earlier ones.
 
     A voxel that no class claims is `unknown` if any class is unknown there, and 0 otherwise.
     """
 
     def __init__(self, masks: Sequence[ClassMask], like: Voxels, dtype: np.dtype[Any], unknown: int) -> None:
-        self._masks, self._like, self._unknown = masks, like, unknown
-        self.shape, self.dtype = like.shape, dtype
-
-    def cells(self, axis: int, pick: Pick) -> NDArray[np.intp]:
-        return self._like.cells(axis, pick)
+        super().__init__(like)
+        self._masks, self._unknown, self.dtype, self.fill = masks, unknown, dtype, 0
 
     def needs(self, selection: Selection) -> Iterator[Need]:
         return (need for mask in self._masks for need in mask.voxels.needs(selection))
@@ -133,3 +143,34 @@ class Repeated(Voxels):
     def read(self, selection: Selection, reading: Reading) -> Block:
         block = np.expand_dims(self._base.read(self._others(selection), reading), self._axis)
         return np.repeat(block, len(selection[self._axis]), self._axis)
+
+
+class Converted(Derived):
+    def __init__(self, base: Voxels, dtype: np.dtype[Any]) -> None:
+        super().__init__(base)
+        self.dtype = dtype
+
+    def read(self, selection: Selection, reading: Reading) -> Block:
+        return self.base.read(selection, reading).astype(self.dtype)
+
+
+class Halved(Voxels):
+    """A coarser level of another array."""
+
+    def __init__(self, base: Voxels, axes: Sequence[int], *, labels: bool) -> None:
+        self._base, self._axes, self._labels = base, axes, labels
+        self.shape = tuple(-(-size // 2) if axis in axes else size for axis, size in enumerate(base.shape))
+        self.dtype = base.dtype
+
+    def read(self, selection: Selection, reading: Reading) -> Block:
+        box = [range(min(pick[0], pick[-1]), max(pick[0], pick[-1]) + 1) for pick in selection]
+        out = np.empty([len(span) for span in box], self.dtype)
+        # In pieces, as the finer voxels take eight times the room.
+        cuts = [[0, *range(128, len(span), 128), len(span)] for span in box[:-1]]
+        for piece in blocks_between([*cuts, [0, len(box[-1])]]):
+            finer = [span[part.start : part.stop] for span, part in zip(box, piece, strict=True)]
+            for axis in self._axes:
+                finer[axis] = range(2 * finer[axis].start, min(2 * finer[axis].stop, self._base.shape[axis]))
+            target = tuple(slice(part.start, part.stop) for part in piece)
+            out[target] = halve(self._base.read(finer, reading), self._axes, labels=self._labels)
+        return take(out, [simplify(indexes_of(pick) - span.start) for pick, span in zip(selection, box, strict=True)])

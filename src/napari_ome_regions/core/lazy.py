@@ -88,21 +88,21 @@ class LazyArray(da.Array):
         return array
 
     @property
-    def _is_direct(self) -> bool:
+    def is_direct(self) -> bool:
         """Assigning to a dask array changes its graph in place, and then only the graph is right."""
         return bool(self.name == self._untouched)
 
     def __getitem__(self, key: Any) -> Any:
-        view = _basic_view(self.voxels, key) if self._is_direct else None
+        view = _basic_view(self.voxels, key) if self.is_direct else None
         return super().__getitem__(key) if view is None else self.over(view, self._reader)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None, **kwargs: Any) -> Block:
-        return np.asarray(self._reader(self.voxels) if self._is_direct else super().compute(), dtype)
+        return np.asarray(self._reader(self.voxels) if self.is_direct else super().compute(), dtype)
 
     def compute(self, **kwargs: Any) -> Any:
-        return super().compute(**kwargs) if kwargs or not self._is_direct else self._reader(self.voxels)[()]
+        return super().compute(**kwargs) if kwargs or not self.is_direct else self._reader(self.voxels)[()]
 
     def copy(self) -> Any:
-        if not self._is_direct:
+        if not self.is_direct:
             return super().copy()
         return self.over(self.voxels, self._reader, [[0, *itertools.accumulate(sizes)] for sizes in self.chunks])

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from napari_ome_regions.core.blocks import memory_budget
+from napari_ome_regions.core.jobs import Job, Progress
 from napari_ome_regions.core.placement import fit_to, register, turned_alike
 from napari_ome_regions.core.pyramid import ROTATED, Pyramid
 from napari_ome_regions.core.voxels import Reading, nothing_stored
@@ -20,9 +20,6 @@ from napari_ome_regions.text import format_bytes, format_shape
 
 TEXTURE_LIMIT = 2048
 """The longest side that napari can show in 3D on common graphics cards."""
-
-Progress = Callable[[float], None]
-"""Called, perhaps from other threads, with the share of the work that is done."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +65,18 @@ class CropPlan:
         size = format_bytes(self.memory_bytes)
         return f"{part.levels[0].name} · {part.describe_voxel()} · {format_shape(part.grid.shape)} · {size}"
 
+    def refusal(self, others: Sequence[CropPlan]) -> str | None:
+        """Why this is too large to load, if it is, naming one of `others` that is not."""
+        if self.fits_memory:
+            return None
+        fitting = next((other for other in others if other.fits_memory), None)
+        advice = f"Level {fitting.row} fits." if fitting else "No level fits; choose a smaller region."
+        sizes = format_bytes(self.memory_bytes), format_bytes(memory_budget())
+        return f"This needs {sizes[0]} of memory, and at most {sizes[1]} may be used. {advice}"
+
+    def label_level(self, labels: Pyramid) -> int:
+        return _own_level(labels, self.parts[0], self.level)
+
     def summary(self) -> list[str]:
         lines = [f"Covers {self.covered.describe(self.source.unit)}."]
         for title, amounts in (("Overshoot", self.overshoot), ("Clipped", self.clipped)):
@@ -105,9 +114,7 @@ def plan_crop(
         if labels_on_image_grid and turned_alike(item, source):
             parts.append(on_grids_of(item, part))
         elif inside:
-            # At the image's full resolution, labels that are finer still come at theirs.
-            chosen = level_for([level.grid for level in item.levels], part.grid) if number else 0
-            parts.append(item.crop(part.region if item.has_units else None, chosen))
+            parts.append(item.crop(part.region if item.has_units else None, _own_level(item, part, number)))
         notices += [f"{item.name} has no voxels in this region."] * (not inside)
     overshoot, clipped = {}, {}
     for axis, (low, high) in region.spans.items():
@@ -123,6 +130,11 @@ def plan_crop(
     return CropPlan(source, region, number, ranges, tuple(parts), overshoot, clipped, tuple(notices))
 
 
+def _own_level(labels: Pyramid, part: Pyramid, level: int) -> int:
+    """The label level of the same voxel size. At the image's full resolution, finer labels still come at theirs."""
+    return level_for([item.grid for item in labels.levels], part.grid) if level else 0
+
+
 def on_grids_of(labels: Pyramid, image: Pyramid) -> Pyramid:
     """`labels` with one level on the grid of each level of `image`, from the label level of that voxel size."""
     levels = []
@@ -132,7 +144,7 @@ def on_grids_of(labels: Pyramid, image: Pyramid) -> Pyramid:
         if level.grid.region.intersect(target.grid.region) is None:
             level = labels.levels[0]
         levels.append(replace(level.on(level.grid.with_space_of(target.grid)), name=target.name))
-    return replace(labels, levels=tuple(levels), basis="stated")
+    return replace(labels, levels=tuple(levels), basis="stated", cut_by=image.cut_by)
 
 
 def plan_each_level(
@@ -152,30 +164,14 @@ def finest_that_fits(plans: Sequence[CropPlan]) -> CropPlan:
     return next((plan for plan in plans if plan.fits_memory and plan.fits_3d), plans[-1])
 
 
-def check_fits(plan: CropPlan, plans: Sequence[CropPlan]) -> None:
-    """Refuse a plan that is too large to load, naming one of `plans` that is not."""
-    if not plan.fits_memory:
-        fitting = next((other for other in plans if other.fits_memory), None)
-        advice = f"Level {fitting.row} fits." if fitting else "No level fits; choose a smaller region."
-        sizes = format_bytes(plan.memory_bytes), format_bytes(memory_budget())
-        raise TooLargeError(f"This needs {sizes[0]} of memory, and at most {sizes[1]} may be used. {advice}")
-
-
 def load(plan: CropPlan, *, progress: Progress | None = None, cancel: Cancel | None = None) -> list[Pyramid]:
     """Read the plan's parts into memory, at the chosen level. A failed read fails it all."""
-    check_fits(plan, [] if plan.fits_memory else plan_each_level(plan.source, plan.region))
-    total, done, lock = max(1, plan.download_bytes), 0, threading.Lock()
-
-    def advance(nbytes: int) -> None:
-        nonlocal done
-        with lock:
-            done += nbytes
-        if progress:
-            progress(min(1.0, done / total))
-
+    if not plan.fits_memory:
+        raise TooLargeError(plan.refusal(plan_each_level(plan.source, plan.region)))
+    job = Job(progress, cancel or Cancel(), total=plan.download_bytes)
     loaded = []
     for part in plan.parts:
-        reading = Reading(cancel=cancel or Cancel(), progress=advance)
+        reading = Reading(cancel=job.cancel, progress=job.advance)
         result = part.with_data(part.levels[0].voxels.read_all(reading))
         empty = reading.nothing_stored and not part.is_labels
         loaded.append(result.noting("nothing-stored", nothing_stored(part.name)) if empty else result)

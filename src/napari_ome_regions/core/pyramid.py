@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from napari_ome_regions.core.derived import Converted
 from napari_ome_regions.core.voxels import InMemory, Voxels
 from napari_ome_regions.errors import RegionError, SourceError
 from napari_ome_regions.findings import Finding
@@ -100,6 +101,9 @@ class Pyramid:
     basis: Basis = "stated"
     stored_units: Mapping[str, float] = field(default_factory=dict)
     rounded: Grid | None = None
+    given_voxel_size: tuple[float, ...] | None = None
+    cut_by: tuple[Region, str] | None = None
+    """The region and the name of the level, where this is a part cut from what is stored."""
 
     def __deepcopy__(self, memo: object) -> Pyramid:
         return self
@@ -177,7 +181,7 @@ class Pyramid:
                 levels.append(item.select(item.grid.ranges(box)))
             except RegionError:  # levels that round down stop short of the far edge
                 break
-        part = replace(self, levels=tuple(levels))
+        part = replace(self, levels=tuple(levels), cut_by=(region or Region(), chosen.name))
         if self.rounded:
             part = replace(part, rounded=part.grid.mapped(self.grid, self.rounded))
         return part.noting("rotated", ROTATED) if self.affine and box.spans else part
@@ -192,6 +196,23 @@ class Pyramid:
     def with_data(self, block: Any, grid: Grid | None = None) -> Pyramid:
         """A pyramid like this one with a single level, which is in memory."""
         return replace(self, levels=(Level(self.levels[0].name, grid or self.grid, InMemory(block)),))
+
+    def channel(self, number: int) -> Pyramid:
+        """One channel, without the channel axis."""
+        at = self.grid.axes.index("c")
+        kept = [i for i in range(len(self.axes)) if i != at]
+        levels = []
+        for level in self.levels:
+            index = range(number * level.shape[at] // self.grid.shape[at], level.shape[at])[:1]
+            voxels = level.voxels.view([index if i == at else pick for i, pick in enumerate(level.voxels.whole)], kept)
+            levels.append(replace(level, grid=level.grid.pick([self.grid.axes[i] for i in kept]), voxels=voxels))
+        axes = tuple(self.axes[i] for i in kept)
+        return replace(self, axes=axes, levels=tuple(levels), channels=self.channels[number : number + 1])
+
+    def with_type(self, dtype: np.dtype[Any]) -> Pyramid:
+        return replace(
+            self, levels=tuple(replace(level, voxels=Converted(level.voxels, dtype)) for level in self.levels)
+        )
 
     def with_voxel_size(self, size: VoxelSize) -> Pyramid:
         """The pyramid with level-0 voxels of `size` µm. The other levels and the origin scale along."""
@@ -209,6 +230,7 @@ class Pyramid:
             findings=tuple(item for item in self.findings if item.code not in ("no-unit", "unknown-unit")),
             basis="stated",
             stored_units=factors,
+            given_voxel_size=tuple(sizes),
         )
 
     def as_kind(self, kind: Kind) -> Pyramid:

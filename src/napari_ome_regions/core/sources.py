@@ -21,7 +21,6 @@ from napari_ome_regions.errors import (
     SourceError,
 )
 from napari_ome_regions.formats import links
-from napari_ome_regions.geometry.region import Region
 from napari_ome_regions.storage.access import Access
 from napari_ome_regions.storage.address import Address, join, parse_address, unwrap
 from napari_ome_regions.storage.loop import Cancel, run
@@ -38,7 +37,7 @@ _MAX_LINK_LAYERS = 200
 class Opening:
     """What a source shows at once."""
 
-    container: Container
+    container: Container | None
     pyramids: tuple[Pyramid, ...] = ()
     """Images first. Empty if the user has to choose."""
     choices: tuple[Entry, ...] = ()
@@ -50,15 +49,12 @@ class Opening:
     hidden: tuple[Pyramid, ...] = ()
     notices: tuple[str, ...] = ()
 
-    @property
-    def focus(self) -> Region | None:
-        """Where to look, if not at everything."""
-        return self.subject.region if self.subject and self.subject is not self.pyramids[0] else None
-
     def choice_error(self) -> SourceError:
         paths = [entry.path for entry in self.choices]
         listed = ", ".join(paths[:20]) + (f" and {len(paths) - 20} more" if len(paths) > 20 else "")
-        return SourceError(f"{self.container.source} holds several pyramids. Add one to the path: {listed}.")
+        return SourceError(
+            f"{self.container and self.container.source} holds several pyramids. Add one to the path: {listed}."
+        )
 
 
 def address_of(source: Source) -> Address:
@@ -167,8 +163,14 @@ def _candidates(container: Container, cancel: Cancel | None) -> tuple[tuple[Entr
     return tuple(choices), more or len(choices) < len(entries)
 
 
-def prepare(source: Source, *, storage_options: Options = None, cancel: Cancel | None = None) -> Opening:
-    """What a viewer shows for `source`: one image with its linked labels, labels with their image, or a link's layers."""
+def prepare(
+    source: Source,
+    *,
+    voxel_size: VoxelSize | None = None,
+    storage_options: Options = None,
+    cancel: Cancel | None = None,
+) -> Opening:
+    """What a viewer shows at once: an image with its linked labels, labels with their image, or a link's layers."""
     if view := view_of(source, storage_options, cancel):
         return _prepare_view(view, storage_options, cancel)
     container = open_container(source, storage_options=storage_options, cancel=cancel)
@@ -177,7 +179,7 @@ def prepare(source: Source, *, storage_options: Options = None, cancel: Cancel |
         return Opening(container, tuple(container.open(entry.path, cancel=cancel) for entry in choices))
     if len(choices) > 1:
         return Opening(container, choices=choices, more=True)
-    opening = prepare_entry(container, choices[0].path, cancel=cancel)
+    opening = prepare_entry(container, choices[0].path, voxel_size=voxel_size, cancel=cancel)
     if opening.subject and opening.subject.is_labels:
         return replace(opening, container=container.whole(cancel), more=more or len(opening.pyramids) > 1)
     labels, failed = container.linked_labels(opening.pyramids[0], cancel)

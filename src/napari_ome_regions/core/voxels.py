@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import operator
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -14,9 +15,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_ome_regions.errors import CancelledError, ReadError, TooLargeError
+from napari_ome_regions.errors import ReadError, TooLargeError
 from napari_ome_regions.formats.arrays import ArrayLayout
 from napari_ome_regions.geometry.grid import OUTSIDE
+from napari_ome_regions.storage.carry import Carry
 from napari_ome_regions.storage.chunks import ABSENT, Chunk, Chunks, Index, open_chunks
 from napari_ome_regions.storage.fetcher import Urgency, claim
 from napari_ome_regions.storage.loop import Cancel
@@ -40,10 +42,13 @@ class Reading:
     """Called from worker threads with the decoded size of each chunk that is done."""
     patch: Callable[[tuple[int, ...], np.dtype[Any]], Block] | None = None
     """Makes what stands in for chunks that fail. Without it, they fail the read."""
+    carry: Carry | None = None
+    """Shared by reads that go through an array block by block, in C order."""
     deadline: float | None = None
     """The `time.monotonic()` at which chunks that have not come are patched."""
     found_data: bool = False
     found_gaps: bool = False
+    timed_out: bool = False
     failure: BaseException | None = None
 
     @property
@@ -127,7 +132,7 @@ def _slice(pick: range) -> slice:
     return slice(pick.start, pick.stop if pick.stop >= 0 else None, pick.step) if pick else slice(0, 0)
 
 
-def _take(block: Block, picks: Selection) -> Block:
+def take(block: Block, picks: Selection) -> Block:
     block = block[tuple(_slice(pick) if isinstance(pick, range) else slice(None) for pick in picks)]
     for axis, pick in enumerate(picks):
         if not isinstance(pick, range):
@@ -139,13 +144,27 @@ def _run_edges(cells: NDArray[np.intp]) -> list[int]:
     return [0, *(np.flatnonzero(cells[1:] != cells[:-1]) + 1).tolist(), len(cells)]
 
 
+class Derived(Voxels):
+    """Voxels that lie where those of `base` do, and are read from the same chunks."""
+
+    def __init__(self, base: Voxels) -> None:
+        self.base = base
+        self.shape, self.dtype, self.fill = base.shape, base.dtype, base.fill
+
+    def cells(self, axis: int, pick: Pick) -> NDArray[np.intp]:
+        return self.base.cells(axis, pick)
+
+    def needs(self, selection: Selection) -> Iterator[Need]:
+        return self.base.needs(selection)
+
+
 class InMemory(Voxels):
     def __init__(self, block: Block) -> None:
         self.block = block
         self.shape, self.dtype = block.shape, block.dtype
 
     def read(self, selection: Selection, reading: Reading) -> Block:
-        return np.array(_take(self.block, selection))
+        return np.array(take(self.block, selection))
 
 
 class Stored(Voxels):
@@ -211,7 +230,21 @@ class Stored(Voxels):
                 reading.found_data = True
             if reading.progress:
                 reading.progress(self.chunks.nbytes)
+            if carry and any(map(operator.eq, index, unfinished)):
+                carry.keep((self.chunks.token, index), chunk, is_local=self.connection.address.is_local)
+            elif carry:
+                carry.drop((self.chunks.token, index))
 
+        if carry := reading.carry:
+            ends = [int(pick[-1]) + 1 for pick in selection]
+            unfinished = [
+                end // size if end < length else -1
+                for end, size, length in zip(ends, self.layout.chunks, self.shape, strict=True)
+            ]
+            for index in places:
+                if (held := carry.get((self.chunks.token, index))) is not None:
+                    deliver(index, held if held.size else ABSENT)
+                    indexes.remove(index)
         wanted = claim(self.chunks, indexes, reading.urgency, deliver)
         try:
             with reading.cancel.calling(wanted.done.set):
@@ -222,10 +255,10 @@ class Stored(Voxels):
         reading.cancel.check()
         if not missing:
             return out
-        failure = wanted.error or ReadError(f"{self._name} is not answering.")
-        if not reading.patch or isinstance(failure, CancelledError):
-            raise failure
-        reading.failure = reading.failure or failure
+        if not reading.patch:
+            raise wanted.error or ReadError(f"{self._name} is not answering.")
+        reading.failure = reading.failure or wanted.error
+        reading.timed_out |= wanted.error is None
         patch, out = reading.patch(out.shape, self.dtype), out.copy()
         for index in missing:
             out[places[index][0]] = patch[places[index][0]]

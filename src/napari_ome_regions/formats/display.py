@@ -5,6 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
 
 from napari_ome_regions.formats.fields import (
     OWN_KEY,
@@ -40,6 +43,10 @@ class Legend:
 
     def name_of(self, value: int) -> str:
         return self.names.get(value) or self.class_name or ""
+
+
+def type_limits(dtype: np.dtype[Any]) -> tuple[float, float]:
+    return (0.0, 1.0) if dtype.kind == "f" else (float(np.iinfo(dtype).min), float(np.iinfo(dtype).max))
 
 
 def parse_channels(attributes: Attributes, count: int, fields: Fields) -> tuple[Channel, ...]:
@@ -91,7 +98,7 @@ def parse_legend(attributes: Attributes, fields: Fields) -> Legend:
     if names or colours:
         return Legend(names, colours)
 
-    block = fields.ome(attributes, "image-label")
+    block = fields.ome(attributes, "image-label") or fields.get(attributes, OWN_KEY, "image-label")
     for item in fields.objects(fields.get(block, "colors")):
         value, colour = (
             optional_integer(fields.get(item, "label-value")),

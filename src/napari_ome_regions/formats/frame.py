@@ -59,7 +59,7 @@ def name_axes(stored: Sequence[StoredAxis], fields: Fields) -> tuple[tuple[Axis,
     kinds = [(axis.kind or "").strip().casefold() for axis in stored]
     names = [_NAMES.get(name.removesuffix("^"), "") for name in given]
     for i, kind in enumerate(kinds):
-        typed = {"time": "t", "channel": "c"}.get(kind, "c" if given[i].endswith("^") else "")
+        typed = {"time": "t", "channel": "c"}.get(kind, "c" if given[i].endswith("^") and names[i] != "t" else "")
         if typed and (names[i] in SPACE or typed not in names):
             names[i] = typed
         elif kind == "space" and names[i] not in SPACE:

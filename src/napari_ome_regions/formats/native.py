@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from napari_ome_regions.formats.arrays import ArrayLayout
 from napari_ome_regions.formats.fields import OWN_KEY, Attributes, Fields, as_list, optional_number, shown
 from napari_ome_regions.formats.frame import Frame, StoredAxis, implied_axes, level_factors, make_frame
@@ -195,6 +197,14 @@ def check_agreement(grid: Grid, attributes: Attributes, fields: Fields) -> None:
 
 def _agrees(stated: float, exact: float) -> bool:
     return abs(stated - exact) <= (0.5 + 1e-6 if abs(stated - round(stated)) < 1e-9 else 1e-3)
+
+
+def with_saved_rotation(frame: Frame, attributes: Attributes, fields: Fields) -> Frame:
+    """The versions that we write have no field for a rotation."""
+    rows = [fields.numbers(row, "affine") for row in as_list(fields.get(attributes, OWN_KEY, "affine"))]
+    if rows and ([len(row) for row in rows] != [4] * 4 or not 1e-9 < abs(np.linalg.det(rows)) < 1e9):
+        raise fields.error("affine", "must be an invertible 4 × 4 matrix.")
+    return replace(frame, affine=tuple(map(tuple, rows))) if rows else frame
 
 
 def with_mib_position(frame: Frame, attributes: Attributes, fields: Fields) -> Frame:

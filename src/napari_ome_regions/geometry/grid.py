@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -71,6 +71,10 @@ class Grid:
     def centre(self, i: int, index: float) -> float:
         return self.translation[i] + index * self.scale[i]
 
+    def centres(self, indexes: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The positions of rows of voxel indexes, which may be fractions."""
+        return indexes * np.array(self.scale) + np.array(self.translation)
+
     def voxels_to(self, i: int, position: float) -> float:
         """How many voxels lie between the first outer edge and `position`."""
         return snap((position - self.edge(i)) / self.scale[i])
@@ -118,6 +122,11 @@ class Grid:
             tuple(self.scale[i] for i in order),
             tuple(self.translation[i] for i in order),
         )
+
+    def with_axis(self, at: int, other: Grid) -> Grid:
+        """This grid with the axes of `other` inserted before axis number `at`."""
+        parts = zip(astuple(self), astuple(other), strict=True)
+        return Grid(*((*mine[:at], *theirs, *mine[at:]) for mine, theirs in parts))
 
     def rescaled(self, factors: Sequence[float], shape: Sequence[int]) -> Grid:
         """A grid of voxels `factors` times as large that shares this grid's first outer edge."""

@@ -1,8 +1,12 @@
 """Length and time units from an exact table. pint is not used: to it, `px` is 0.26 mm."""
 
+import contextlib
+import re
 import unicodedata
 from collections.abc import Sequence
 from decimal import Decimal
+
+from napari_ome_regions.errors import RegionError
 
 MICROMETRE = "micrometer"
 
@@ -52,6 +56,15 @@ def means_no_unit(unit: str) -> bool:
 def convert(value: float, factor: Decimal | int) -> float:
     """Multiply in decimal, so that 5.24 nm is 0.00524 µm and not 0.005240000000000001."""
     return float(Decimal(repr(float(value))) * factor)
+
+
+def parse_voxel_size(text: str) -> list[float]:
+    """`0.008`, `0.04, 0.004, 0.004` or `40x4x4 nm`, in µm."""
+    match = re.fullmatch(r"(.*[\d.])\s*([^\d.]*)", text.strip())
+    with contextlib.suppress(ValueError):
+        if match and (factor := micrometres_per(match[2] or "um")):
+            return [convert(float(part), factor) for part in re.split(r"[,x×:\s]+", match[1])]
+    raise RegionError(f"{text!r} is not a voxel size. Write it like 0.04,0.004,0.004 (z, y, x in µm) or 8nm.")
 
 
 def format_lengths(lengths: Sequence[float], known: bool = True) -> str:

@@ -1,0 +1,1 @@
+src/napari_ome_regions/napari.yaml

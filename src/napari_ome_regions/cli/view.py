@@ -1,0 +1,79 @@
+"""`view`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from napari_ome_regions.cli.common import remark
+from napari_ome_regions.core.sources import prepare
+from napari_ome_regions.errors import OmeRegionsError, TargetError
+
+_SCREENSHOT_SECONDS = 120
+
+
+def _check_display() -> None:
+    """Qt aborts the process when it cannot open a window, so on Linux another process tries first."""
+    if sys.platform != "linux":
+        return
+    advice = "Run it on a desktop, or under xvfb-run."
+    if not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY"))):
+        raise OmeRegionsError(f"There is no display to open a window on. {advice}")
+    trial = subprocess.run(
+        [sys.executable, "-c", "from qtpy.QtGui import QGuiApplication; QGuiApplication([])"],
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    if "QtBindingsNotFoundError" in trial.stderr:
+        raise OmeRegionsError("No Qt binding is installed. Install this package with its `qt` extra.")
+    if trial.returncode:
+        cause = next(iter(trial.stderr.strip().splitlines()), "Qt stopped")
+        raise OmeRegionsError(f"No window can be opened on this display ({cause}). {advice}")
+
+
+def view(options: argparse.Namespace) -> None:
+    if options.screenshot and not Path(options.screenshot).absolute().parent.is_dir():
+        raise TargetError(f"The folder of {options.screenshot} does not exist.")
+    openings = [prepare(source, voxel_size=options.voxel_size) for source in options.sources]
+    _check_display()
+    # For this process only: changing the setting itself would save it.
+    os.environ.setdefault("NAPARI_ASYNC", "1")
+    import napari
+    from qtpy.QtWidgets import QApplication
+
+    from napari_ome_regions.demo.store import demo_opening
+    from napari_ome_regions.viewer.session import PLUGIN, session_of
+    from napari_ome_regions.viewer.show import Stage, add_layers
+
+    openings = openings or [demo_opening()]
+    viewer = napari.Viewer(title="ome-regions")
+    try:
+        _, picker = viewer.window.add_plugin_dock_widget(PLUGIN, "Container", tabify=True)
+        viewer.window.add_plugin_dock_widget(PLUGIN, "Region", tabify=True)
+        picker.bring_to_front()
+        QApplication.processEvents()
+        for opening in openings:
+            add_layers(viewer, opening, Stage(viewer).layers(opening))
+            remark(opening.notices)
+        picker.browse(openings[0].container)
+        if not options.screenshot:
+            napari.run()
+            return
+        deadline, calm = time.monotonic() + _SCREENSHOT_SECONDS, 0
+        while calm < 10 and time.monotonic() < deadline:
+            QApplication.processEvents()
+            time.sleep(0.02)
+            calm = 0 if session_of(viewer).is_busy or picker.is_busy else calm + 1
+        viewer.screenshot(options.screenshot, canvas_only=False, flash=False)
+        if failure := session_of(viewer).failure:
+            raise failure
+        if calm < 10:
+            raise OmeRegionsError(f"The view was still loading after {_SCREENSHOT_SECONDS} s; the picture shows that.")
+    finally:
+        if options.screenshot:
+            viewer.close()

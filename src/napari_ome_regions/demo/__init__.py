@@ -1,0 +1,1 @@
+"""A synthetic cell in OpenOrganelle's layout."""

@@ -1,0 +1,80 @@
+name: napari-ome-regions
+display_name: OME Regions
+visibility: public
+categories: [IO, Visualization, Measurement]
+contributions:
+  commands:
+    - id: napari-ome-regions.get_reader
+      title: Open an OME-Zarr or N5 container
+      python_name: napari_ome_regions.viewer.reader:get_reader
+    - id: napari-ome-regions.write_layers
+      title: Save layers as OME-Zarr, in place
+      python_name: napari_ome_regions.viewer.writer:write_layers
+    - id: napari-ome-regions.demo_cell
+      title: Open the synthetic demo cell
+      python_name: napari_ome_regions.viewer.reader:demo_cell
+    - id: napari-ome-regions.hela_2
+      title: Open jrc_hela-2 from OpenOrganelle
+      python_name: napari_ome_regions.viewer.reader:hela_2
+    - id: napari-ome-regions.picker
+      title: Browse a container
+      python_name: napari_ome_regions.widgets.picker:Picker
+    - id: napari-ome-regions.region
+      title: Cut a region
+      python_name: napari_ome_regions.widgets.region:RegionDock
+  readers:
+    - command: napari-ome-regions.get_reader
+      accepts_directories: true
+      filename_patterns:
+        - "*.zarr"
+        - "*.zarr/*"
+        - "*.zarr[?|]*"
+        - "*.zarr[23]"
+        - "*://*.[Zz][Aa][Rr][Rr]"
+        - "*://*.[Zz][Aa][Rr][Rr]/*"
+        - "*.n5"
+        - "*.n5/*"
+        - "*.n5[?|]*"
+        - "*.zarr.zip"
+        - "*.zarr.zip[/?|]*"
+        - "*.ozx"
+        - "*.ozx[/?|]*"
+        - "*zarr.json"
+        - "*attributes.json"
+        - "*.zattrs"
+        - "*.zgroup"
+        - "*.zarray"
+        - "*.zmetadata"
+        - "s3://*[!.][!.][!.][!.][!.]"
+        - "s3://*/"
+        - "*://openorganelle.janelia.org/datasets/*"
+        - "*://janelia-cosem-datasets*"
+        - "*://open.quiltdata.com/b/*"
+        - "http*#!*"
+  writers:
+    - command: napari-ome-regions.write_layers
+      display_name: OME-Zarr, in place
+      layer_types: ["image*", "labels*"]
+      filename_extensions: [".ome.zarr", ".zarr"]
+  sample_data:
+    - command: napari-ome-regions.demo_cell
+      key: demo_cell
+      display_name: Demo cell (synthetic)
+    - command: napari-ome-regions.hela_2
+      key: jrc_hela-2
+      display_name: jrc_hela-2 (OpenOrganelle, online)
+  widgets:
+    - command: napari-ome-regions.picker
+      display_name: Container
+    - command: napari-ome-regions.region
+      display_name: Region
+  configurations:
+    cache:
+      title: Chunk cache
+      properties:
+        gigabytes:
+          title: Size in GB
+          description: Memory for decoded chunks, shared by all layers. 0 is a quarter of this machine's memory, and at most 8 GB.
+          type: number
+          minimum: 0
+          default: 0

@@ -1,0 +1,127 @@
+"""Regions drawn on the canvas, as rectangles that follow the slice and the order of the axes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from qtpy.QtCore import QTimer
+
+from napari_ome_regions.errors import RegionError
+from napari_ome_regions.geometry.region import Region
+from napari_ome_regions.text import plain
+from napari_ome_regions.viewer.world import space_axes, unwrapped, world_unit
+
+
+class Boxes:
+    """A Shapes layer of named regions. Those that the slice cuts are bright, the others faint.
+
+    With `on_drag` the user can move and resize the one box, and it is called with the new region.
+    """
+
+    def __init__(self, viewer: Any, name: str, colour: str, on_drag: Callable[[Region], None] | None = None) -> None:
+        self._viewer, self._name, self._colour, self._on_drag = unwrapped(viewer), name, colour, on_drag
+        self._regions: Mapping[str, Region] = {}
+        self._drawing = False
+        self._drawn: object = None
+        self.layer: Any = None
+
+    @property
+    def is_shown(self) -> bool:
+        return self.layer is not None and self.layer in self._viewer.layers
+
+    def show(self, regions: Mapping[str, Region]) -> None:
+        self._regions = regions
+        viewer = self._viewer
+        if not self.is_shown:
+            selected, ndim = list(viewer.layers.selection), len(space_axes(viewer))
+            self.layer = viewer.add_shapes(
+                ndim=ndim, name=self._name, units=viewer.layers.extent.units and viewer.layers.extent.units[-ndim:],
+                axis_labels=viewer.dims.axis_labels[-ndim:], scale=viewer.layers.extent.step[-ndim:],
+                blending="translucent_no_depth", opacity=1,
+            )  # fmt: skip
+            self.layer.events.data.connect(self._on_data)
+            self._drawn = None
+            for event in self._events():
+                event.connect(self._draw)
+            if self._on_drag:
+                self.layer.mode = "select"
+            else:
+                viewer.layers.selection = selected
+        self._draw()
+
+    def hide(self) -> None:
+        for event in self._events():
+            event.disconnect(self._draw)
+        if self.is_shown:
+            self._viewer.layers.remove(self.layer)
+        self.layer = None
+
+    def _events(self) -> tuple[Any, ...]:
+        dims = self._viewer.dims.events
+        return dims.point, dims.order, dims.ndisplay, self._viewer.scene.camera.events.zoom
+
+    def _draw(self, _: object = None) -> None:
+        if self._drawing or not self.is_shown:
+            return
+        viewer, layer = self._viewer, self.layer
+        axes, unit = space_axes(viewer), world_unit(viewer).micrometres
+        flat = [axis for i in viewer.dims.displayed for axis, number in axes.items() if number == i]
+        here = {axis: viewer.dims.point[i] * unit for axis, i in axes.items() if axis not in flat}
+        # Lines are as wide as shapes are, in data units, so they are redrawn whenever the zoom doubles.
+        width = 2.0 ** round(np.log2(2 / viewer.scene.camera.zoom / min(layer.scale)))
+        if (state := (self._regions, flat, here, width)) == self._drawn or len(axes) != layer.ndim:
+            return
+        self._drawn = state
+        shapes, colours, names = [], [], []
+        for name, region in self._regions.items() if len(flat) > 1 else ():
+            spans = region.spans
+            if not spans.keys() >= set(flat):
+                continue
+            cut = all(spans[axis][0] <= at <= spans[axis][1] for axis, at in here.items() if axis in spans)
+            corners = _ALL_EDGES if len(flat) == 3 else _RECTANGLE
+            points = [
+                here | {axis: spans[axis][end] for axis, end in zip(flat, corner, strict=True)} for corner in corners
+            ]
+            shapes.append(np.array([[point[axis] for axis in axes] for point in points]) / unit / layer.scale)
+            colours.append(self._colour + ("ff" if cut else "55"))
+            names.append(plain(name))
+        self._drawing = True
+        try:
+            layer.data = []
+            if shapes:
+                kind = "path" if len(flat) == 3 else "rectangle"
+                layer.add(shapes, shape_type=kind, edge_color=colours, face_color="transparent", edge_width=width)
+            if any(names):
+                layer.text = {"string": names, "color": colours, "anchor": "upper_left", "size": 9}
+            if self._on_drag and shapes and len(flat) == 2:
+                layer.selected_data = {0}
+        finally:
+            self._drawing = False
+
+    def _on_data(self, event: Any) -> None:
+        if self._drawing or event.action not in ("changed", "added", "removed"):
+            return
+        if self._on_drag and self.layer.data and self._viewer.dims.ndisplay == 2:
+            axes = space_axes(self._viewer)
+            corners = self.layer.data[-1] * self.layer.scale * world_unit(self._viewer).micrometres
+            spans = next(iter(self._regions.values())).spans | {
+                axis: (corners[:, n].min(), corners[:, n].max())
+                for n, (axis, i) in enumerate(axes.items())
+                if i in self._viewer.dims.displayed
+            }
+            try:
+                region = Region(**spans)
+            except RegionError:  # squeezed flat
+                pass
+            else:
+                self._regions = {"": region}
+                self._on_drag(region)
+        # napari is still inside the mouse event that changed the shape.
+        self._drawn = None
+        QTimer.singleShot(0, self._draw)
+
+
+_RECTANGLE = ((0, 0), (0, 1), (1, 1), (1, 0))
+_ALL_EDGES = [tuple(map(int, f"{corner:03b}")) for corner in (0, 1, 3, 2, 0, 4, 5, 1, 5, 7, 3, 7, 6, 2, 6, 4)]
