@@ -6,6 +6,7 @@ import argparse
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -43,7 +44,11 @@ def view(options: argparse.Namespace) -> None:
     _check_display()
     # For this process only: changing the setting itself would save it.
     os.environ.setdefault("NAPARI_ASYNC", "1")
+    scratch = tempfile.TemporaryDirectory()
+    if options.screenshot:  # napari would save the size of this window among the user's settings
+        os.environ["NAPARI_CONFIG"] = os.path.join(scratch.name, "settings.yaml")
     import napari
+    from napari.settings import get_settings
     from qtpy.QtWidgets import QApplication
 
     from napari_ome_regions.demo.store import demo_opening
@@ -53,6 +58,8 @@ def view(options: argparse.Namespace) -> None:
     openings = openings or [demo_opening()]
     viewer = napari.Viewer(title="ome-regions")
     try:
+        if get_settings().application.window_size is None:
+            viewer.window.resize(1500, 900)
         _, picker = viewer.window.add_plugin_dock_widget(PLUGIN, "Container", tabify=True)
         viewer.window.add_plugin_dock_widget(PLUGIN, "Region", tabify=True)
         picker.bring_to_front()
@@ -77,3 +84,4 @@ def view(options: argparse.Namespace) -> None:
     finally:
         if options.screenshot:
             viewer.close()
+        scratch.cleanup()

@@ -129,6 +129,8 @@ async def inspect_path(tree: Tree, path: str, inherited: Flavour | None, *, outl
         if int(extra[1]) < len(multiscales_of(node.attributes, Fields())):
             return Contents([await assemble.from_multiscale(tree, node, int(extra[1]), outline=outline)])
     node = await tree.node(path, inherited)
+    if name == "all" and (crop := await tree.parent(node)) and crop_classes(crop.attributes) is not None:
+        node = crop  # only the crop says what its values mean
     if node.array is not None and inherited is None and (level := await _level_of_parent(tree, node)):
         return Contents([level])
     return await inspect(tree, node, inherited, outline=outline)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 import threading
 import uuid
@@ -53,7 +54,6 @@ class Job:
         """
         self.cancel.check()
         name = f"ome-regions-{uuid.uuid4().hex}"
-        # Independent tasks run in the order of their keys.
         keys = [f"{name}-{number:09}" for number in range(len(boxes))]
         if self.scheduler is not None:
             return self._on_cluster(work, dict(zip(keys, boxes, strict=True)), name, weight / len(boxes))
@@ -61,17 +61,20 @@ class Job:
 
         stop = Cancel()
 
-        def task(box: Box) -> T:
-            stop.check()
-            result = work(box, Reading(cancel=stop, carry=carry))
-            self.advance(weight / len(boxes))
-            return result
+        turns = itertools.count()
 
-        graph = {key: (functools.partial(task, box),) for key, box in zip(keys, boxes, strict=True)}
+        def task() -> tuple[int, T]:
+            stop.check()
+            number = next(turns)  # dask runs tasks in an order of its own, and a Carry needs ours
+            result = work(boxes[number], Reading(cancel=stop, carry=carry))
+            self.advance(weight / len(boxes))
+            return number, result
+
         # Leaving the pool waits for running tasks, so none writes after a failure has been cleaned up.
         with ThreadPoolExecutor(_WORKERS) as pool, self.cancel.calling(stop.cancel):
             try:
-                return list(dask.threaded.get(graph, keys, pool=pool))
+                results = dict(dask.threaded.get(dict.fromkeys(keys, (task,)), keys, pool=pool))
+                return [results[number] for number in range(len(boxes))]
             finally:
                 stop.cancel()
 
@@ -92,7 +95,7 @@ class Job:
         futures = client.get(graph, list(boxes), sync=False)
         try:
             with self.cancel.calling(lambda: client.cancel(futures)):
-                for future in distributed.as_completed(futures):
+                for future in distributed.as_completed(futures, loop=client.loop):
                     self.cancel.check()
                     if future.status == "error":
                         future.result()

@@ -135,6 +135,11 @@ def _own_level(labels: Pyramid, part: Pyramid, level: int) -> int:
     return level_for([item.grid for item in labels.levels], part.grid) if level else 0
 
 
+def reaches_into(labels: Pyramid, source: Pyramid, region: Region) -> bool:
+    labels, box = fit_to(labels, source), source.region.intersect(region)
+    return labels.has_units == source.has_units and box is not None and labels.region.intersect(box) is not None
+
+
 def on_grids_of(labels: Pyramid, image: Pyramid) -> Pyramid:
     """`labels` with one level on the grid of each level of `image`, from the label level of that voxel size."""
     levels = []

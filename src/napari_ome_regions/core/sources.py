@@ -59,7 +59,7 @@ class Opening:
 
 def address_of(source: Source) -> Address:
     """The place that a path, URL, dataset page or Neuroglancer source stands for. Does no network I/O."""
-    if isinstance(source, str) and not os.path.exists(source):
+    if isinstance(source, str) and ("://" in source or not os.path.exists(source)):
         source = links.plain_address(unwrap(source))
     address = source if isinstance(source, Address) else parse_address(source)
     return address.parent if address.name in (*DOCUMENTS, ".zmetadata") else address
@@ -84,7 +84,7 @@ def view_of(source: Source, storage_options: Options = None, cancel: Cancel | No
 def open_container(source: Source, *, storage_options: Options = None, cancel: Cancel | None = None) -> Container:
     """Open a folder, a URL, a bucket prefix or any group in one. A Neuroglancer link gives its first layer's."""
     if view := view_of(source, storage_options, cancel):
-        first = _remote_address(_first_layer(view))
+        first = address_of(_first_layer(view).source)
         return open_container(first, storage_options=storage_options, cancel=cancel).whole(cancel)
     address = address_of(source)
     connection = connect(address, Access.from_options(storage_options))
@@ -138,7 +138,7 @@ def open_pyramid(
 ) -> Pyramid:
     """The pyramid at a path or URL or, for a container, its only image."""
     if view := view_of(source, storage_options, cancel):
-        source = _remote_address(_first_layer(view))
+        source = address_of(_first_layer(view).source)
     container = open_container(source, storage_options=storage_options, cancel=cancel)
     choices, _ = _candidates(container, cancel)
     if len(choices) > 1:
@@ -215,17 +215,10 @@ def _first_layer(view: links.View) -> links.ViewLayer:
     return min(view.layers, key=lambda layer: layer.is_labels)
 
 
-def _remote_address(layer: links.ViewLayer) -> Address:
-    address = parse_address(links.plain_address(layer.source))
-    if address.is_local:
-        raise SourceError(f"The layer {layer.name} of the link names a local file, which a link may not do.")
-    return address
-
-
 def _prepare_view(view: links.View, storage_options: Options, cancel: Cancel | None) -> Opening:
     def open_layer(layer: links.ViewLayer) -> tuple[Container, Pyramid] | OmeRegionsError:
         try:
-            container = open_container(_remote_address(layer), storage_options=storage_options, cancel=cancel)
+            container = open_container(address_of(layer.source), storage_options=storage_options, cancel=cancel)
             pyramid = container.open(cancel=cancel)
             if layer.is_labels and not pyramid.is_labels and pyramid.dtype.kind != "f":
                 pyramid = pyramid.as_kind("labels")

@@ -5,7 +5,7 @@ The ids, and which classes contain which, are those of the CellMap Segmentation 
 
 from __future__ import annotations
 
-import colorsys
+import itertools
 import zlib
 from collections.abc import Sequence
 
@@ -49,12 +49,23 @@ def breadth(name: str, among: Sequence[str]) -> int:
     return _BREADTH.get(name, max(2, len(parts)) if parts else 1)
 
 
+def _palette() -> list[Colour]:
+    """Colours that show on grey, from a coarse RGB lattice. Stepping through it by 47 puts neighbouring ids,
+    such as a membrane and its lumen, far apart."""
+    lattice = itertools.product((30, 86, 142, 198, 254), repeat=3)
+    vivid = [
+        (red, green, blue, 255) for red, green, blue in lattice if max(red, green, blue) - min(red, green, blue) > 100
+    ]
+    return [vivid[n * 47 % len(vivid)] for n in range(len(vivid))]
+
+
+_PALETTE = _palette()
+
+
 def class_colour(name: str) -> Colour:
-    """The same colour for a class in every crop. Neighbouring ids, such as a membrane and its lumen, differ most."""
-    number = CLASS_IDS.get(name) or 100 + zlib.crc32(name.encode(errors="replace")) % 1000
-    saturation, value = ((0.9, 1.0), (0.55, 1.0), (0.95, 0.7), (0.5, 0.72))[number // 2 % 4]
-    red, green, blue = (round(255 * part) for part in colorsys.hsv_to_rgb(number * 0.381966 % 1, saturation, value))
-    return red, green, blue, 255
+    """The same colour for a class in every crop. Classes outside the table share the colours that it leaves."""
+    spare = len(_PALETTE) - len(CLASS_NAMES) - 1
+    return _PALETTE[CLASS_IDS.get(name) or -1 - zlib.crc32(name.encode(errors="replace")) % spare]
 
 
 def crop_classes(attributes: Attributes) -> list[str] | None:

@@ -60,6 +60,8 @@ def parse_channels(attributes: Attributes, count: int, fields: Fields) -> tuple[
         colour = re.fullmatch(r"#?([0-9a-fA-F]{6})(?:[0-9a-fA-F]{2})?", (fields.text(item, "color") or "").strip())
         red, green, blue = bytes.fromhex(colour[1] if colour and not grey else "FFFFFF")
         start, end = (optional_number(fields.get(item, "window", key)) for key in ("start", "end"))
+        if any(isinstance(fields.get(item, "window", key), str) for key in ("start", "end")):
+            fields.note("number-as-text", "`window` has numbers written as text.")
         channels.append(
             Channel(
                 fields.text(item, "label") or None,

@@ -79,6 +79,8 @@ def name_axes(stored: Sequence[StoredAxis], fields: Fields) -> tuple[tuple[Axis,
         unit = axis.unit or ""
         factor = units.micrometres_per(unit) if name in SPACE else None
         if name in SPACE:
+            if kinds[i] not in ("", "space", "array"):
+                fields.note("untyped-axes", f"The axis {name} has the type {shown(axis.kind)}, and was taken as space.")
             axes.append(Axis(name, "space", units.MICROMETRE if factor else None))
             if not factor and not units.means_no_unit(unit):
                 fields.note("unknown-unit", f"The unit {shown(unit)} of {name} is not a known length.")

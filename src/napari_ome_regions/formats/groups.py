@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from napari_ome_regions.formats.fields import Attributes, Fields, as_list, optional_integer
+from napari_ome_regions.formats.multiscales import multiscales_of
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ def listed_series(attributes: Attributes) -> list[str]:
 
 
 def is_image(attributes: Attributes) -> bool:
-    return bool(Fields().ome(attributes, "multiscales"))
+    return bool(multiscales_of(attributes, Fields()))
 
 
 def is_series(attributes: Attributes) -> bool:

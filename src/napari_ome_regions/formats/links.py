@@ -21,6 +21,7 @@ _PAGE = re.compile(r"(?:https?://)?(?:www\.)?openorganelle\.(?:janelia\.org|org)
 _QUILT = re.compile(r"https?://open\.quilt(?:data\.com|\.bio)/b/([^/]+)/tree/([^?]*).*", re.I)
 _DRIVER = re.compile(r"(?:zarr[23]?|n5)://(?=\w+://)", re.I)
 _PIPE = re.compile(r"(?:\||%7C)(?:zarr[23]?|n5|zip|auto)(?::|$|(?=\|))", re.I)
+_REMOTE = re.compile(r"(?:https?|s3|gs)://", re.I)
 _STATE = re.compile(r"https?://[^#]*#(?:!|%21)(.*)", re.I | re.DOTALL)
 
 
@@ -85,13 +86,15 @@ def parse_state(state: Attributes) -> View:
         readable = [s for s in sources if isinstance(s.get("url"), str) and _is_readable(s["url"])]
         if not readable:
             skipped.append(f"{name} (not a zarr or N5 layer)")
-        elif "file://" in readable[0]["url"].lower() or "://" not in plain_address(readable[0]["url"]):
-            skipped.append(f"{name} (a link may not name local files)")
+        elif not _REMOTE.match(plain_address(readable[0]["url"])):
+            skipped.append(f"{name} (a local file, or on a kind of server that is not supported)")
         elif _is_moved(fields.get(readable[0], "transform", "matrix")):
             skipped.append(f"{name} (the link moves it with a transform of its own)")
         else:
             visible = layer.get("visible") is not False and not layer.get("archived")
-            layers.append(ViewLayer(name, readable[0]["url"], layer.get("type") == "segmentation", visible))
+            layers.append(
+                ViewLayer(name, plain_address(readable[0]["url"]), layer.get("type") == "segmentation", visible)
+            )
     dimensions = state.get("dimensions")
     sizes = {name: _size(value) for name, value in dimensions.items()} if isinstance(dimensions, dict) else {}
     steps = dict(zip(sizes, map(optional_number, as_list(state.get("position"))), strict=False))

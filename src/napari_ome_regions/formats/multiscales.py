@@ -29,6 +29,10 @@ def check_version(attributes: Attributes, multiscale: Attributes, is_zarr3: bool
         fields.note("version", "The OME-NGFF version is missing.")
     elif not re.match(r"0\.[1-6](?![0-9])", version):
         fields.note("version", f"The OME-NGFF version {shown(version)} is unknown.")
+    elif version[2] in "123" and any(
+        "coordinateTransformations" in item for item in fields.objects(multiscale.get("datasets"))
+    ):
+        fields.note("version", f"Version {version} has no `coordinateTransformations`; they were applied all the same.")
     if (fields.get(attributes, "ome", "multiscales") is not None) != is_zarr3:
         fields.note(
             "ome-key",
@@ -181,7 +185,7 @@ def _decompose(
         # Each array axis runs along one world axis, and takes its name. An axis with scale 0 keeps its own.
         rows = [int(column.argmax()) if column.any() else None for column in used.T]
         if len(world) == len(own):
-            rows = [j if row is None and j not in rows else row for j, row in enumerate(rows)]
+            rows = [j if row is None and world[j].name == own[j].name else row for j, row in enumerate(rows)]
         placements = [
             None
             if level is None

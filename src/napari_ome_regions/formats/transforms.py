@@ -59,9 +59,9 @@ def _matrix(step: Attributes, ndim: int, fields: Fields, parameters: Parameters)
         value = fields.get(step, kind)
         if value is None and kind == "translation":
             value = fields.get(step, "translate")
-        if value is None and (path := fields.text(step, "path")) is not None:
-            if (value := parameters.get(path)) is None:
-                raise UnusableTransformError(f"is a {kind} whose numbers, in {shown(path)}, are not stored")
+        path = fields.text(step, "path")
+        if value is None and path is not None and (value := parameters.get(path)) is None:
+            raise UnusableTransformError(f"is a {kind} whose numbers, in {shown(path)}, are not stored")
         if value is None:
             raise fields.error("coordinateTransformations", f"has a {kind} without its `{kind}` numbers.")
         if kind == "scale":

@@ -136,7 +136,7 @@ class ShardedChunks(Chunks):
         super().__init__(store, path, encoding)
         self._per_file = per_file
         self._requests: Shared[tuple[Chunk, str | None]] = Shared()
-        self.batch = max(1, min(16, store.slots // 4) // self.slots)
+        self.batch = max(1, store.slots // (2 if store.batch == 1 else 4) // self.slots)
 
     def group(self, index: Index) -> Index:
         return tuple(i // n for i, n in zip(index, self._per_file, strict=True))
@@ -145,11 +145,13 @@ class ShardedChunks(Chunks):
         groups: dict[Index, list[Index]] = {}
         for index in indexes:
             groups.setdefault(self.group(index), []).append(index)
-        # Writers lay chunks out in C or Morton order; in both, neighbours along the last axis often touch.
-        return [index for members in groups.values() for index in sorted(members)]
+        # Writers lay chunks out in C or Morton order. In both, the chunks of a small cube lie in few runs.
+        return [index for members in groups.values() for index in sorted(members, key=_cube_first)]
 
     async def _load(self, indexes: Sequence[Index], emit: Emit, *, fresh: bool) -> None:
         key = self._key(self.group(indexes[0]))
+        if fresh:
+            self.store.forget(key)
         cached = None if fresh else _shard_indexes.get((self.token, key))
         table, version = cached or await self._requests.get(key, lambda: self._read_index(key))
         pieces = []
@@ -197,11 +199,16 @@ class ShardedChunks(Chunks):
         try:
             entry = (ABSENT, None) if reply is None else (self.encoding.decode_index(reply.data), reply.version)
         except ValueError as error:
+            self.store.forget(key)
             raise CorruptDataError(f"The index of the shard {self.store.name(key)} is damaged: {error}.") from None
         if reply is None:
             await self._check_source()
         _shard_indexes.put((self.token, key), entry, entry[0].nbytes)
         return entry
+
+
+def _cube_first(index: Index) -> tuple[Index, Index]:
+    return tuple(i // 4 for i in index), index
 
 
 def _merge(pieces: list[tuple[int, int, Index]]) -> list[tuple[Part, list[tuple[int, int, Index]]]]:

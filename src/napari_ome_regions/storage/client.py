@@ -97,9 +97,15 @@ class Client:
         self._proxies: dict[URL, str | None] = {}
 
     async def get(
-        self, url: URL, name: str, limit: int, headers: dict[str, str], authorize: Authorize | None = None
+        self,
+        url: URL,
+        name: str,
+        limit: int,
+        headers: dict[str, str],
+        authorize: Authorize | None = None,
+        final: int = 0,
     ) -> Response:
-        """Fetch `url`, which errors call `name`. Passing faults are retried; other statuses are returned."""
+        """Fetch `url`, which errors call `name`. Passing faults are retried; other statuses, and `final`, are returned."""
         deadline = time.monotonic() + RETRY_SECONDS
         for attempt in range(ATTEMPTS):
             wait = random.uniform(0.5, 1) * min(0.04 * 2**attempt, 1.5)
@@ -117,7 +123,7 @@ class Client:
             except (aiohttp.ClientError, OSError):
                 cause = "the reply was cut off"
             else:
-                if response.status < 500 and response.status not in (408, 429):
+                if response.status == final or (response.status < 500 and response.status not in (408, 429)):
                     return response
                 cause = f"the server keeps answering HTTP {response.status}"
                 wait += _retry_after(response.headers.get("Retry-After"))

@@ -129,6 +129,8 @@ class _Fetcher:
                     if not pending.claims and pending.batch is None:
                         del self._pending[claim.chunks.token, pending.index]
                 self._tick_off(claim, pending.index)
+            if claim.error:  # at once, so that the next read does not join a request that is bound to fail
+                self._drop_unwanted(lane)
         self._loop.call_soon_threadsafe(self._pump, lane)
 
     def _tick_off(self, claim: Claim, index: Index) -> None:
@@ -158,7 +160,7 @@ class _Fetcher:
         for batch in [batch for batch in lane.running if not any(p.claims for p in batch.members.values())]:
             self._retire(lane, batch)
             if batch.task:
-                batch.task.cancel()
+                self._loop.call_soon_threadsafe(batch.task.cancel)
 
     def _retire(self, lane: _Lane, batch: _Batch) -> None:
         if batch in lane.running:
@@ -188,8 +190,9 @@ class _Fetcher:
 
     async def _load(self, lane: _Lane, batch: _Batch) -> None:
         def vacate() -> None:
-            lane.busy -= batch.slots * (batch in lane.running)
-            batch.slots = 0
+            with self._lock:
+                lane.busy -= batch.slots * (batch in lane.running)
+                batch.slots = 0
             self._pump(lane)
 
         try:

@@ -6,7 +6,10 @@ import base64
 import os
 import posixpath
 import re
+import tempfile
 import uuid
+import weakref
+import zlib
 from collections import deque
 from collections.abc import Awaitable, Callable
 from urllib.parse import quote, unquote, urlencode
@@ -30,8 +33,23 @@ from napari_ome_regions.storage.store import MAX_LISTED, MAX_READ_BYTES, Listing
 _PAGE_BYTES = 2**26
 _CONTENT_RANGE = re.compile(r"bytes (\d{1,19})-(\d{1,19})/(\d{1,19}|\*)")
 
-_whole_files: Cache[Reply] = Cache(2**28)
-"""From servers that ignore Range, so that a shard is not downloaded once per chunk."""
+_SPOOL_BYTES = 2**24
+
+
+class _WholeFile:
+    """From a server that ignores Range, kept so that a shard is not downloaded once per chunk. On disk if large."""
+
+    def __init__(self, data: bytes) -> None:
+        self._file = tempfile.SpooledTemporaryFile(_SPOOL_BYTES)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._size, self._version = self._file.write(data), str(zlib.crc32(data))
+
+    def cut(self, part: Part) -> Reply:
+        self._file.seek(part.start if part.start >= 0 else max(0, self._size + part.start))
+        return Reply(self._file.read(part.length), self._version, self._size)
+
+
+_whole_files: Cache[_WholeFile] = Cache(16 * _SPOOL_BYTES)
 
 Lister = Callable[[str], Awaitable[Listing | None]]
 
@@ -68,7 +86,7 @@ class HttpStore(Store):
         if part and part.length > limit:
             raise self.too_large(key, limit)
         if part and (whole := _whole_files.get((self.token, key))):
-            return _cut(whole, part)
+            return whole.cut(part)
         headers = {}
         if part:
             span = part.start if part.start < 0 else f"{part.start}-{part.start + part.length - 1}"
@@ -90,14 +108,16 @@ class HttpStore(Store):
             return self._partial(key, part, response)
         if _is_web_page(response):
             raise CorruptDataError(f"{self.name(key)} is a web page, not data. The server may want a login.")
-        reply = Reply(response.body, _version(response), len(response.body))
         if part:
-            reply = reply._replace(version=reply.version or uuid.uuid4().hex)
-            _whole_files.put((self.token, key), reply, len(reply.data))
-            return _cut(reply, part)
+            whole = _WholeFile(response.body)
+            _whole_files.put((self.token, key), whole, min(len(response.body), _SPOOL_BYTES))
+            return whole.cut(part)
         if key.endswith((".json", ".zarray", ".zattrs", ".zgroup")):
             self._landmarks[posixpath.dirname(key)] = key
-        return reply
+        return Reply(response.body, _version(response), len(response.body))
+
+    def forget(self, key: str) -> None:
+        _whole_files.discard((self.token, key))
 
     def _partial(self, key: str, part: Part, response: Response) -> Reply:
         if match := _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", "")):
@@ -184,11 +204,6 @@ class HttpStore(Store):
         if response.status != 200 or len(response.body) > _PAGE_BYTES:
             return None
         return parse_index_page(response.body, str(response.url.with_query(None)))
-
-
-def _cut(whole: Reply, part: Part) -> Reply:
-    start = part.start if part.start >= 0 else max(0, len(whole.data) + part.start)
-    return whole._replace(data=whole.data[start : start + part.length])
 
 
 def _is_web_page(response: Response) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import os
 import re
 from typing import Any
@@ -45,16 +46,20 @@ class S3Store(HttpStore):
     async def request(
         self, key: str, limit: int, headers: dict[str, str] | None = None, query: dict[str, str] | None = None
     ) -> Response:
+        send = functools.partial(self._send, key, limit, headers or {}, query)
         signing = self._signing
-        response = await self._send(key, limit, headers or {}, query, signing)
-        self._public |= not signing and response.status == 200
-        refused = response.status in (401, 403) and not signing and not (self._public and self._signing_failed)
+        # Some S3 servers answer 500, not 403, to a request that lacks a signature.
+        response = await send(signing=signing, final=0 if signing or self._public else 500)
+        self._public |= not signing and response.status in (200, 206)
+        refused = response.status in (401, 403, 500) and not signing and not (self._public and self._signing_failed)
         if refused and not self._access.anonymous and await self._find_credentials():
-            signed = await self._send(key, limit, headers or {}, query, True)
+            signed = await send(signing=True)
             if signed.status in (200, 206, 404):
                 self._signing, response = True, signed
             else:
                 self._signing_failed = True
+        if response.status == 500:
+            response = await send(signing=False)
         if response.status == 400 and _EXPIRED.search(response.body):
             raise AccessDeniedError(f"Access denied to {self.name(key)}: the AWS session token has expired.")
         if response.status == 404 and b"<Code>NoSuchBucket</Code>" in response.body:
@@ -66,14 +71,23 @@ class S3Store(HttpStore):
         return await self.list_bucket("", folder)
 
     async def _send(
-        self, key: str, limit: int, headers: dict[str, str], query: dict[str, str] | None, signing: bool
+        self,
+        key: str,
+        limit: int,
+        headers: dict[str, str],
+        query: dict[str, str] | None,
+        *,
+        signing: bool,
+        final: int = 0,
     ) -> Response:
         if signing and not await self._find_credentials():
             raise AccessDeniedError(f"Access denied to {self.name(key)}: no AWS credentials were found.")
         for _ in range(2):
             used = self.base(), self._region
             url = self.url(used[0], key, query)
-            response = await self._client.get(url, self.name(key), limit, headers, self._sign if signing else None)
+            response = await self._client.get(
+                url, self.name(key), limit, headers, self._sign if signing else None, final
+            )
             region = response.headers.get("x-amz-bucket-region", "")
             if not re.fullmatch(r"[a-z0-9-]+", region):
                 break

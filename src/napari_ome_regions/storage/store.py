@@ -74,6 +74,10 @@ class Store(ABC):
         else:
             await gather(one(number, *read) for number, read in enumerate(reads))
 
+    def forget(self, key: str) -> None:
+        """Drop any copy of a file that turned out to be damaged."""
+        return
+
     def identity(self, folder: str) -> str:
         """Equal for two paths that lead to the same folder."""
         return folder

@@ -141,5 +141,6 @@ class ZipStore(Store):
     async def _read(self, start: int, length: int) -> bytes:
         reply = await self._outer.get(self._archive, Part(max(0, start), length))
         if reply is None or (self._version and reply.version != self._version):
+            self._outer.forget(self._archive)
             raise ReadError(f"{self.name(self._archive)} was changed or removed since it was opened. Open it again.")
         return reply.data

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -25,6 +27,9 @@ class Boxes:
         self._regions: Mapping[str, Region] = {}
         self._drawing = False
         self._drawn: object = None
+        self._timer = QTimer()
+        self._timer.setSingleShot(True)
+        self._timer.timeout.connect(self._draw)
         self.layer: Any = None
 
     @property
@@ -42,9 +47,10 @@ class Boxes:
                 blending="translucent_no_depth", opacity=1,
             )  # fmt: skip
             self.layer.events.data.connect(self._on_data)
+            self.layer.events.visible.connect(self._draw_soon)
             self._drawn = None
             for event in self._events():
-                event.connect(self._draw)
+                event.connect(self._draw_soon)
             if self._on_drag:
                 self.layer.mode = "select"
             else:
@@ -53,7 +59,7 @@ class Boxes:
 
     def hide(self) -> None:
         for event in self._events():
-            event.disconnect(self._draw)
+            event.disconnect(self._draw_soon)
         if self.is_shown:
             self._viewer.layers.remove(self.layer)
         self.layer = None
@@ -62,8 +68,12 @@ class Boxes:
         dims = self._viewer.dims.events
         return dims.point, dims.order, dims.ndisplay, self._viewer.scene.camera.events.zoom
 
-    def _draw(self, _: object = None) -> None:
-        if self._drawing or not self.is_shown:
+    def _draw_soon(self, _: object = None) -> None:
+        """Once napari has finished with the slider or mouse event that it is in the middle of."""
+        self._timer.start(0)
+
+    def _draw(self) -> None:
+        if self._drawing or not self.is_shown or not self.layer.visible:
             return
         viewer, layer = self._viewer, self.layer
         axes, unit = space_axes(viewer), world_unit(viewer).micrometres
@@ -80,18 +90,18 @@ class Boxes:
             if not spans.keys() >= set(flat):
                 continue
             cut = all(spans[axis][0] <= at <= spans[axis][1] for axis, at in here.items() if axis in spans)
-            corners = _ALL_EDGES if len(flat) == 3 else _RECTANGLE
-            points = [
-                here | {axis: spans[axis][end] for axis, end in zip(flat, corner, strict=True)} for corner in corners
-            ]
-            shapes.append(np.array([[point[axis] for axis in axes] for point in points]) / unit / layer.scale)
-            colours.append(self._colour + ("ff" if cut else "55"))
-            names.append(plain(name))
+            for number, corners in enumerate(_EDGES if len(flat) == 3 else [_RECTANGLE]):
+                ends = [{axis: spans[axis][end] for axis, end in zip(flat, corner, strict=True)} for corner in corners]
+                shapes.append(
+                    np.array([[(here | point)[axis] for axis in axes] for point in ends]) / unit / layer.scale
+                )
+                colours.append(self._colour + ("ff" if cut else "55"))
+                names.append("" if number else plain(name))
         self._drawing = True
         try:
             layer.data = []
             if shapes:
-                kind = "path" if len(flat) == 3 else "rectangle"
+                kind = "line" if len(flat) == 3 else "rectangle"
                 layer.add(shapes, shape_type=kind, edge_color=colours, face_color="transparent", edge_width=width)
             if any(names):
                 layer.text = {"string": names, "color": colours, "anchor": "upper_left", "size": 9}
@@ -116,12 +126,18 @@ class Boxes:
             except RegionError:  # squeezed flat
                 pass
             else:
-                self._regions = {"": region}
-                self._on_drag(region)
-        # napari is still inside the mouse event that changed the shape.
+                self._regions, self._drawing = {"": region}, True
+                try:
+                    self._on_drag(region)
+                finally:
+                    self._drawing = False
         self._drawn = None
-        QTimer.singleShot(0, self._draw)
+        self._draw_soon()
 
 
 _RECTANGLE = ((0, 0), (0, 1), (1, 1), (1, 0))
-_ALL_EDGES = [tuple(map(int, f"{corner:03b}")) for corner in (0, 1, 3, 2, 0, 4, 5, 1, 5, 7, 3, 7, 6, 2, 6, 4)]
+_EDGES = [
+    (a, b)
+    for a, b in itertools.combinations(itertools.product((0, 1), repeat=3), 2)
+    if sum(map(operator.ne, a, b)) == 1
+]

@@ -62,7 +62,7 @@ class Session:
             event.connect(self._on_move)
         for event in (camera.events.center, camera.events.zoom, viewer.canvas.events.size):
             event.connect(self._on_move)
-        viewer.dims.events.range.connect(self._align_sliders)
+        viewer.dims.events.range.connect(self._align_sliders, position="first")  # before the sliders move
         viewer.layers.events.inserted.connect(self._on_inserted, position="last")
         viewer.layers.events.removed.connect(self._on_removed)
         settings = get_plugin_settings(PLUGIN).cache

@@ -88,6 +88,9 @@ def hold_back(viewer: Any, opening: Opening, layers: Sequence[LayerData]) -> lis
 
 def add_layers(viewer: Any, opening: Opening, layers: Sequence[LayerData]) -> list[Any]:
     viewer = unwrapped(viewer)
+    # Two sets of labels that were opened at the same time have both brought their image.
+    present = [shown for _, shown in our_layers(viewer)]
+    layers = [layer for layer in layers if not _is_redundant(layer[1]["metadata"][KEY].pyramid, opening, present)]
     return [
         getattr(viewer, f"add_{kind}")(data, **options) for data, options, kind in hold_back(viewer, opening, layers)
     ]

@@ -48,7 +48,7 @@ class VolumeView:
                 viewer.layers.selection.active = layer
         dims.order = tuple(range(dims.ndim))
         dims.ndisplay = 3
-        camera.set_view_direction(view_direction=(1, -0.65, 0.4), up_direction=(0, -1, 0))
+        camera.set_view_direction(view_direction=(-1, 0.6, -0.35), up_direction=(0, -1, 0))
         viewer.fit_to_view(layers=layers, margin=0.15)
 
     def _set(self, layer: Any, name: str, value: Any) -> None:

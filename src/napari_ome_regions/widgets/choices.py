@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from magicgui.widgets import CheckBox, ComboBox, LineEdit, PushButton
 from qtpy.QtCore import QSignalBlocker, Qt
 from qtpy.QtWidgets import QListWidget, QListWidgetItem, QSizePolicy, QVBoxLayout, QWidget
 
-from napari_ome_regions.core.plan import CropPlan, finest_that_fits, plan_each_level
+from napari_ome_regions.core.plan import CropPlan, finest_that_fits, plan_each_level, reaches_into
 from napari_ome_regions.core.pyramid import Pyramid
 from napari_ome_regions.errors import OmeRegionsError, RegionError
 from napari_ome_regions.geometry.region import Region
@@ -34,6 +33,8 @@ class Choices(QWidget):
         self._picked_level: int | None = None
         self._planned: Any = None
         self.plans: list[CropPlan] = []
+        self.label_layers: list[Any] = []
+        """The ticked ones that reach into the region."""
 
         self.source = ComboBox(name="source", tooltip="The layer to cut")
         self.voxel_size = LineEdit(name="voxel_size", tooltip="In µm, or ending in a unit: 0.04, 0.004, 0.004 or 8 nm")
@@ -46,6 +47,7 @@ class Choices(QWidget):
         self.on_image_grid = CheckBox(value=True, text="Labels on the image's grid")
         self.on_image_grid.tooltip = "Otherwise each label layer keeps its own voxel size"
         self.level = ComboBox(name="level")
+        self.level.native.setStyleSheet("font-size: 8pt")
         self.summary = Message()
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
@@ -81,8 +83,7 @@ class Choices(QWidget):
         return bool(self.level.value == ALL_LEVELS)
 
     @property
-    def label_layers(self) -> list[Any]:
-        """The ticked ones."""
+    def _ticked(self) -> list[Any]:
         return [layer for layer in self._label_layers if layer not in self._unticked and layer is not self.source.value]
 
     @property
@@ -157,9 +158,12 @@ class Choices(QWidget):
             if self.source.value is None:
                 self.summary.say("Open an image to cut a region from it.")
             else:
-                source, *labels = map(current_pyramid, (self.source.value, *self.label_layers))
+                source, region = current_pyramid(self.source.value), self.bounds.region
+                ticked = {layer: current_pyramid(layer) for layer in self._ticked}
+                self.label_layers = [layer for layer in ticked if reaches_into(ticked[layer], source, region)]
+                labels = [ticked[layer] for layer in self.label_layers]
                 on_grid = self.on_image_grid.value
-                self.plans = plan_each_level(source, self.bounds.region, labels, labels_on_image_grid=on_grid)
+                self.plans = plan_each_level(source, region, labels, labels_on_image_grid=on_grid)
         except OmeRegionsError as error:
             self.summary.say(error, error=True)
         rows = [(plan.row, plan.level) for plan in self.plans]
@@ -171,10 +175,12 @@ class Choices(QWidget):
                 kept = self._picked_level is not None and self._picked_level < len(self.plans)
                 self.level.value = self._picked_level if kept else finest_that_fits(self.plans).level
         if self.plans:
-            lines = replace(self.plan, notices=self.plan.notices[:3]).summary()
+            outside = [layer.name for layer in self._ticked if layer not in self.label_layers]
+            lines = [*self.plan.summary(), *[f"Not in the region: {', '.join(outside)}."] * bool(outside)]
             refusal = None if self.is_lazy else self.plan.refusal(self.plans)
             self.summary.say(*lines, refusal, error=bool(refusal))
             self.level.tooltip = self.plan.row
+            self.level.native.view().setMinimumWidth(self.level.native.view().sizeHintForColumn(0) + 30)
         self._on_change()
 
     def _from_view(self) -> None:

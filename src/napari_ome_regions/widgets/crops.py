@@ -71,8 +71,8 @@ class CropControls(QWidget):
 
     def colour(self, layer: Any, pyramid: Any) -> None:
         if pyramid.is_labels and pyramid.legend.unknown is not None:
-            if colormap := label_colormap(pyramid.legend, layer.dtype, show_unknown=self.unknown.isChecked()):
-                layer.colormap = colormap
+            colormap = label_colormap(pyramid.legend, layer.dtype, show_unknown=self.unknown.isChecked())
+            layer.colormap = colormap or layer.colormap
 
     def _recolour(self) -> None:
         for layer, shown in our_layers(self._viewer):

@@ -30,6 +30,7 @@ class EntryTree(QTreeWidget):
         self.header().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
         self.header().setResizeContentsPrecision(50)
         self.setIndentation(12)
+        self.setStyleSheet("QTreeView::indicator:unchecked { border: 1px solid gray; width: 11px; height: 11px }")
         self.setUniformRowHeights(True)
         self.setExpandsOnDoubleClick(False)
         self.setMinimumHeight(120)

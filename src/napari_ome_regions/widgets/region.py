@@ -96,7 +96,7 @@ class RegionDock(Dock):
         outer = QVBoxLayout(self)
         outer.setContentsMargins(0, 0, 0, 0)
         outer.addWidget(scroll)
-        self.setMinimumWidth(340)
+        self.setMinimumWidth(370)
 
         self.load_button.clicked.connect(self._load)
         self.save_button.clicked.connect(self._save)

@@ -78,7 +78,7 @@ class MeasurementTable(QWidget):
         self.view.sortByColumn(0, Qt.SortOrder.AscendingOrder)
         self.view.setSortingEnabled(True)
         self.view.resizeColumnsToContents()
-        self.caption.say(table)
+        self.caption.say(str(table))
         self.show()
 
     @property

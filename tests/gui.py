@@ -1,0 +1,93 @@
+"""Driving a napari window as a user does."""
+
+import numpy as np
+from qtpy.QtCore import QPoint, Qt
+from qtpy.QtWidgets import QApplication, QOpenGLWidget, QStyle, QStyleOptionViewItem
+
+from napari_ome_regions.viewer.session import STATUS, session_of
+
+PLUGIN = "napari-ome-regions"
+LEFT = Qt.MouseButton.LeftButton
+
+
+def settle(qtbot, viewer):
+    """Until the docks are idle and the canvas has been drawn with its final pixels."""
+    for _ in range(2):
+        docks = viewer.window.dock_widgets.values()
+        qtbot.waitUntil(
+            lambda d=docks: not session_of(viewer).is_busy and not any(x.is_busy for x in d), timeout=30_000
+        )
+        viewer.screenshot(flash=False)
+    qtbot.wait(70)
+
+
+def open_in(qtbot, viewer, source):
+    layers = viewer.open(str(source), plugin=PLUGIN)
+    settle(qtbot, viewer)
+    return layers
+
+
+def dock(viewer, name):
+    widget = viewer.window.add_plugin_dock_widget(PLUGIN, name)[1]
+    QApplication.processEvents()
+    return widget
+
+
+def click(qtbot, widget):
+    widget = getattr(widget, "native", widget)
+    assert widget.isVisible()
+    assert widget.isEnabled()
+    qtbot.mouseClick(widget, LEFT, pos=QPoint(8, widget.height() // 2))
+
+
+def type_into(qtbot, widget, text):
+    widget = getattr(widget, "native", widget)
+    widget.selectAll()
+    qtbot.keyClicks(widget, str(text))
+    qtbot.keyClick(widget, Qt.Key.Key_Return)
+
+
+def tick(qtbot, view, item):
+    view.scrollToItem(item)
+    option = QStyleOptionViewItem()
+    option.rect = view.visualItemRect(item)
+    option.features = QStyleOptionViewItem.ViewItemFeature.HasCheckIndicator
+    box = view.style().subElementRect(QStyle.SubElement.SE_ItemViewItemCheckIndicator, option, view)
+    qtbot.mouseClick(view.viewport(), LEFT, pos=box.center())
+
+
+def double_click(qtbot, view, item):
+    place = view.visualItemRect(item).topLeft() + QPoint(45, 6)
+    qtbot.mouseClick(view.viewport(), LEFT, pos=place)
+    qtbot.mouseDClick(view.viewport(), LEFT, pos=place)
+
+
+def canvas_widget(any_dock):
+    return any_dock.window().findChild(QOpenGLWidget)
+
+
+def canvas_text(viewer):
+    overlays = viewer.canvas.overlays
+    return overlays[STATUS].text if STATUS in overlays and overlays[STATUS].visible else ""
+
+
+def picture(viewer, *layers):
+    """The canvas with only `layers`, and the world position of its pixel centres down and across."""
+    viewer.canvas.overlays["scale_bar"].visible = False
+    for layer in viewer.layers:
+        layer.visible = layer in layers or not layers
+    viewer.screenshot(flash=False)
+    pixels = viewer.screenshot(flash=False)[..., :3].astype(int)
+    camera = viewer.scene.camera
+    places = [
+        centre + (np.arange(size) + 0.5 - size / 2) * logical / size / camera.zoom
+        for centre, size, logical in zip(camera.center[-2:], pixels.shape, viewer.canvas.size, strict=False)
+    ]
+    return pixels, places
+
+
+def disc(mask, places):
+    """The centre and radius, in world units, of the disc that a mask shows."""
+    rows, columns = np.nonzero(mask)
+    area = mask.sum() * np.prod([along[1] - along[0] for along in places])
+    return places[0][rows].mean(), places[1][columns].mean(), np.sqrt(area / np.pi)

@@ -1,0 +1,79 @@
+import csv
+import importlib
+import io
+
+import numpy as np
+import pytest
+import stores
+from skimage.measure import regionprops_table
+
+import napari_ome_regions as omr
+
+
+@pytest.mark.parametrize("style", ["up", "down", "strided", "cropped"])
+@pytest.mark.parametrize("level", [0, 1, 2])
+def test_a_sphere_has_its_volume_at_every_level(tmp_path, style, level):
+    def sphere(points):
+        return stores.ball(points, (503, 497, 511), 450) * np.uint64(2**63 + 1)
+
+    path = stores.write_formula(tmp_path / "a.zarr", sphere, (101, 125, 131), (10, 8, 8), style=style)
+    (row,) = omr.measure(omr.open_pyramid(path), level=level).rows()
+    assert (row["id"], row["level"], row["touches_edge"]) == (2**63 + 1, f"s{level}", False)
+    assert row["volume_um3"] == pytest.approx(4 / 3 * np.pi * 0.45**3, rel=0.005)
+    for axis, centre in zip("zyx", (0.503, 0.497, 0.511), strict=True):
+        assert row[f"centroid_{axis}_um"] == pytest.approx(centre, abs=0.002)
+        assert (row[f"min_{axis}_um"], row[f"max_{axis}_um"]) == pytest.approx(
+            (centre - 0.45, centre + 0.45), abs=0.01 * 2**level
+        )
+
+
+def test_blocks_add_up_to_what_scikit_image_finds(tmp_path, monkeypatch):
+    monkeypatch.setattr(importlib.import_module("napari_ome_regions.core.measure"), "_BLOCK_BYTES", 16**3)
+    ids = np.kron(stores.noise((9, 10, 11)) % 100, np.ones((4, 4, 4), "u1"))
+    labels = omr.open_pyramid(stores.write_image(tmp_path / "a.zarr", ids, [20, 10, 10], chunks=8))
+    ours = omr.measure(labels, omr.Region(x=(0.045, 0.305))).columns
+    theirs = regionprops_table(ids[:, :, 5:31], properties=["label", "area", "centroid", "bbox"])
+    np.testing.assert_array_equal([ours["id"], ours["voxels"]], [theirs["label"], theirs["area"]])
+    edge = False
+    for n, (axis, size, start, length) in enumerate([("z", 0.02, 0, 36), ("y", 0.01, 0, 40), ("x", 0.01, 5, 26)]):
+        low, high = theirs[f"bbox-{n}"], theirs[f"bbox-{n + 3}"]
+        expected = (np.array([theirs[f"centroid-{n}"], low - 0.5, high - 0.5]) + start) * size
+        np.testing.assert_allclose(
+            [ours[f"{name}_{axis}_um"] for name in ("centroid", "min", "max")], expected, atol=1e-12
+        )
+        edge |= (low == 0) | (high == length)
+    np.testing.assert_array_equal(ours["touches_edge"], edge)
+
+
+def test_unknown_voxels_are_left_out_and_counted(cell, cli):
+    masks = stores.crop1_classes(stores.centres(*stores.CROP1))
+    code, out, err = cli("measure", cell / stores.CROPS / "crop1")
+    rows = {row["class"]: row for row in csv.DictReader(io.StringIO(out))}
+    assert (code, list(rows)) == (0, ["mito_mem", "mito_lum", "cell"])
+    assert float(rows["mito_lum"]["volume_um3"]) == pytest.approx((masks["mito_lum"] == 1).sum() * 80e-9)
+    assert f"level s0 (5 × 4 × 4 nm); {(masks['cell'] == 255).sum()} unknown voxels left out" in err
+
+
+def test_each_time_point_has_its_rows_and_a_plane_has_areas(tmp_path):
+    ids = np.zeros((3, 10, 10), "int16")
+    ids[0, 2:4, 2:4], ids[2, 2:5, 2:5] = 1, -1
+    rows = omr.measure(omr.open_pyramid(stores.write_image(tmp_path / "a.zarr", ids, axes="tyx"))).rows()
+    assert [(row["t"], row["id"], row["area_um2"]) for row in rows] == [
+        (0, 1, pytest.approx(4e-4)),
+        (2, -1, pytest.approx(9e-4)),
+    ]
+
+
+def test_names_stay_text_in_a_spreadsheet_and_files_are_safe(tmp_path, cli):
+    names = ["=1+1", "-2", "@x", 'a,"b"\nc', "é"]
+    properties = [{"label-value": n, "name": name} for n, name in enumerate(names, 1)]
+    ids = np.arange(8, dtype="u1").reshape(2, 2, 2) % 6
+    path = stores.write_image(tmp_path / "a.zarr", ids, extra={"image-label": {"properties": properties}})
+    for _ in range(2):  # its own table is replaced without asking
+        assert cli("measure", path, "-o", tmp_path / "t.csv")[0] == 0
+    with (tmp_path / "t.csv").open(encoding="utf-8") as file:
+        assert [row["class"] for row in csv.DictReader(file)] == ["'=1+1", "'-2", "'@x", 'a,"b"\\nc', "é"]
+    (tmp_path / "mine.csv").write_text("my notes")
+    assert "exists" in cli("measure", path, "-o", tmp_path / "mine.csv")[2]
+    assert "inside the source" in cli("measure", path, "-o", path / ".zattrs", "--overwrite")[2]
+    assert (tmp_path / "mine.csv").read_text() == "my notes"

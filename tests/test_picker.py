@@ -1,0 +1,240 @@
+import json
+import threading
+
+import numpy as np
+import pytest
+from napari.layers import Image, Labels
+from napari.settings import get_settings
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QApplication, QFileDialog
+
+import stores
+from gui import PLUGIN, click, dock, double_click, open_in, picture, settle, tick, type_into
+from napari_ome_regions.widgets.address import recent_addresses
+from test_openorganelle import STATE, VIEWER, ZARR, both_copies  # noqa: F401
+
+CROP1, CROP2 = f"{stores.CROPS}/crop1", f"{stores.CROPS}/crop2"
+
+
+def names(viewer):
+    return [layer.name for layer in viewer.layers]
+
+
+def paste(qtbot, viewer, text):
+    picker = dock(viewer, "Container")
+    picker.address.box.setEditText(str(text))
+    click(qtbot, picker.address.open_button)
+    settle(qtbot, viewer)
+    return picker
+
+
+@pytest.fixture
+def picker(qtbot, viewer, cell):
+    open_in(qtbot, viewer, cell)
+    (widget,) = viewer.window.dock_widgets.values()  # it came by itself
+    return widget
+
+
+def test_rows_describe_the_container_and_ticks_follow_the_layers(qtbot, viewer, picker):
+    row = picker.tree.rows[stores.NUCLEUS]
+    assert [row.parent().text(0), *map(row.text, range(4))] == [
+        "Predictions",
+        "nuc",
+        "labels",
+        "40 × 32 × 32 nm",
+        "0.68 × 1.06 × 1.31 µm",
+    ]
+    assert picker.tree.rows[stores.EM].checkState(0) == Qt.CheckState.Checked
+    tick(qtbot, picker.tree, row)
+    settle(qtbot, viewer)
+    assert names(viewer) == ["jrc_hela-2", "nuc"]
+    tick(qtbot, picker.tree, row)
+    assert names(viewer) == ["jrc_hela-2"]
+    viewer.layers.clear()
+    assert picker.tree.rows[stores.EM].checkState(0) == Qt.CheckState.Unchecked
+
+
+def test_it_stays_away_when_there_is_nothing_more(qtbot, viewer, cell):
+    open_in(qtbot, viewer, cell / stores.EM)
+    assert not viewer.window.dock_widgets
+
+
+def test_with_several_images_it_asks(qtbot, viewer, tmp_path):
+    for name in ("left", "right"):
+        stores.write_image(tmp_path / "a.zarr" / name, stores.noise((4, 8, 8)))
+    assert open_in(qtbot, viewer, tmp_path / "a.zarr") == []
+    picker = dock(viewer, "Container")
+    assert "Tick what to show" in picker.status.text()
+    tick(qtbot, picker.tree, picker.tree.rows["right"])
+    settle(qtbot, viewer)
+    assert isinstance(viewer.layers["right"], Image)
+    qtbot.keyClick(picker.kind, Qt.Key.Key_Down)
+    settle(qtbot, viewer)
+    assert isinstance(viewer.layers["right"], Labels)
+
+
+def test_searching_finds_names_and_classes(qtbot, picker):
+    for text, expected in (
+        ("MITO", {CROP1, *(f"{CROP1}/mito{end}" for end in ("", "_mem", "_lum"))}),
+        ("nuc", {stores.NUCLEUS}),
+    ):
+        type_into(qtbot, picker.search, text)
+        assert {path for path, row in picker.tree.rows.items() if not row.isHidden()} == expected
+
+
+def test_double_clicking_a_crop_goes_there_and_sets_the_region(qtbot, viewer, picker):
+    double_click(qtbot, picker.tree, picker.tree.rows[CROP2])
+    settle(qtbot, viewer)
+    assert [viewer.dims.point[0], *viewer.scene.camera.center[1:]] == pytest.approx([0.545, 0.876, 0.236], abs=0.005)
+    assert dock(viewer, "Region").choices.bounds.region.x == pytest.approx((0.156, 0.316))
+    assert [picker.crops.legend.item(n).text() for n in range(picker.crops.legend.count())] == ["ecs", "cyto"]
+    for button, x in ((picker.crops.next, 0.696), (picker.crops.previous, 0.236)):
+        click(qtbot, button)
+        settle(qtbot, viewer)
+        assert viewer.scene.camera.center[2] == pytest.approx(x, abs=0.005)
+
+
+def test_unknown_voxels_are_clear_until_switched_on(qtbot, viewer, picker):
+    picker.tree.rows[CROP1].setExpanded(True)
+    tick(qtbot, picker.tree, picker.tree.rows[f"{CROP1}/mito"])
+    settle(qtbot, viewer)
+    layer = viewer.layers["crop1 mito"]
+    assert np.unique(np.asarray(layer.data[0])).tolist() == [0, 7, 255]
+    viewer.dims.set_point(0, 0.4625)
+    assert not picture(viewer, layer)[0].any()
+    click(qtbot, picker.crops.unknown)
+    assert picture(viewer, layer)[0].any()
+
+
+def test_outlines_of_all_crops(qtbot, viewer, picker):
+    click(qtbot, picker.crops.outlines)
+    outlines = viewer.layers["crop outlines"]
+    assert outlines.text.values.tolist() == ["crop1", "crop2"]
+    corners = outlines.data[1] * outlines.scale
+    np.testing.assert_allclose(
+        [corners.min(axis=0)[1:], corners.max(axis=0)[1:]], [(0.796, 0.156), (0.956, 0.316)], atol=1e-6
+    )
+    viewer.layers.remove(outlines)
+    assert not picker.crops.outlines.isChecked()
+
+
+def test_bad_input_gets_one_message_and_changes_nothing(qtbot, viewer, picker, tmp_path):
+    for text, message in (
+        (tmp_path / "<b>x</b>.zarr", "does not exist"),
+        ("ftp://host/a", "not supported"),
+        ("", "empty"),
+    ):
+        paste(qtbot, viewer, text)
+        assert message in picker.status.text()
+        assert picker.status.textFormat() == Qt.TextFormat.PlainText
+        assert names(viewer) == ["jrc_hela-2"]
+        assert stores.EM in picker.tree.rows
+
+
+def test_browsing_and_recent_addresses_without_secrets(qtbot, viewer, cell, serve, monkeypatch):
+    url = f"{serve(cell.parent).url}/{cell.name}"
+    picker = paste(qtbot, viewer, f"{url}?token=hunter2")
+    assert "hunter2" not in repr([(layer.name, layer.metadata, layer.source) for layer in viewer.layers])
+    monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(cell))
+    click(qtbot, picker.address.browse_button)
+    settle(qtbot, viewer)
+    assert recent_addresses() == [picker.address.box.itemText(n) for n in range(2)] == [str(cell), url]
+
+
+def test_a_server_that_cannot_list_takes_a_typed_path(qtbot, viewer, cell, serve):
+    url = f"{serve(cell.parent, listing=None).url}/{cell.name}"
+    assert "cannot list" in paste(qtbot, viewer, url).status.text()
+    paste(qtbot, viewer, f"{url}/{stores.EM}")
+    assert names(viewer) == ["jrc_hela-2"]
+
+
+def test_access_denied_offers_keys(qtbot, viewer, bucket):
+    bucket.fault = lambda request: None if "Credential=dummy" in request.headers.get("Authorization", "") else 403
+    picker = paste(qtbot, viewer, ZARR)
+    assert "Access denied" in picker.status.text()
+    assert picker.address.access.isVisible()
+    qtbot.keyClicks(picker.address.access_fields["key"], "dummy")
+    type_into(qtbot, picker.address.access_fields["secret"], "hunter2")
+    settle(qtbot, viewer)
+    assert names(viewer) == ["jrc_hela-2"]
+    click(qtbot, picker.link_button)
+    assert "jrc_hela-2" in QApplication.clipboard().text()
+    assert "hunter2" not in QApplication.clipboard().text()
+
+
+def test_datasets_are_listed_only_when_asked_for(qtbot, viewer, bucket):
+    picker = dock(viewer, "Container")
+    dock(viewer, "Region")
+    settle(qtbot, viewer)
+    assert not bucket.log
+    click(qtbot, picker.address.datasets_button)
+    settle(qtbot, viewer)
+    double_click(qtbot, picker.tree, picker.tree.findItems("jrc_hela-2", Qt.MatchFlag.MatchExactly)[0])
+    settle(qtbot, viewer)
+    assert (names(viewer), picker.address.box.currentText()) == (["jrc_hela-2"], ZARR)
+
+
+@pytest.mark.usefixtures("both_copies")
+def test_an_n5_address_offers_its_zarr_twin(qtbot, viewer):
+    picker = paste(qtbot, viewer, ZARR.replace(".zarr", ".n5"))
+    assert picker.twin_button.text() == "Open the zarr copy instead"
+    click(qtbot, picker.twin_button)
+    settle(qtbot, viewer)
+    assert [layer.metadata["ome_regions"].pyramid.format for layer in viewer.layers] == ["zarr2"]
+
+
+def test_a_link_opens_at_its_view_and_a_copied_one_restores_it(qtbot, viewer, bucket):
+    picker = paste(qtbot, viewer, VIEWER + json.dumps(STATE))
+    assert "meshes" in picker.status.text()
+    for _ in range(2):
+        assert [(layer.name, layer.visible) for layer in viewer.layers] == [("em", True), ("nucleus", False)]
+        camera = viewer.scene.camera
+        assert [viewer.dims.point[0], *camera.center[1:], 1 / camera.zoom] == pytest.approx([0.33, 0.5, 0.7, 0.004])
+        click(qtbot, picker.link_button)
+        viewer.layers.clear()
+        paste(qtbot, viewer, QApplication.clipboard().text())
+
+
+def test_the_samples(qtbot, viewer, bucket):
+    assert [layer.name for layer in viewer.open_sample(PLUGIN, "jrc_hela-2")] == ["jrc_hela-2"]
+    viewer.layers.clear()
+    image, *labels = viewer.open_sample(PLUGIN, "demo_cell")
+    settle(qtbot, viewer)
+    assert [layer.name for layer in labels] == ["crop1", "crop2", "crop3", "mito", "nuc"]
+    assert all(size % 2 for size in image.data.shape)
+    assert [(layer.scale / image.scale)[0] for layer in (labels[0], labels[-1])] == pytest.approx([0.5, 16])
+
+
+def test_the_background_checkbox_is_naparis_setting(qtbot, viewer, picker):
+    assert not get_settings().experimental.async_
+    click(qtbot, picker.background)
+    assert get_settings().experimental.async_
+
+
+@pytest.mark.parametrize("how", ["cancel", "untick", "another address", "close the dock"])
+def test_work_that_is_given_up_never_lands(qtbot, viewer, cell, serve, how):
+    server, gate = serve(cell.parent), threading.Event()
+    picker = paste(qtbot, viewer, f"{server.url}/{cell.name}")
+    server.fault = lambda request: gate.wait(10) and None
+    tick(qtbot, picker.tree, picker.tree.rows[CROP1])
+    qtbot.waitUntil(lambda: server.active > 0)
+    if how == "cancel":
+        click(qtbot, picker.cancel_button)
+    elif how == "untick":
+        qtbot.wait(QApplication.doubleClickInterval())
+        tick(qtbot, picker.tree, picker.tree.rows[CROP1])
+    elif how == "another address":
+        paste(qtbot, viewer, cell / stores.EM)
+    else:
+        viewer.window.remove_dock_widget(picker)
+    gate.set()
+    qtbot.waitUntil(lambda: "ome-regions-task" not in [thread.name for thread in threading.enumerate()])
+    qtbot.wait(100)
+    assert "crop1" not in names(viewer)
+
+
+def test_a_second_viewer_gets_its_own_layers_and_dock(qtbot, viewer, make_napari_viewer, cell):
+    second = make_napari_viewer(show=True)
+    (layer,) = open_in(qtbot, viewer, cell)
+    assert layer.visible
+    assert (len(viewer.window.dock_widgets), len(second.window.dock_widgets), len(second.layers)) == (1, 0, 0)

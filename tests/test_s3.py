@@ -1,0 +1,161 @@
+"""Against moto's S3 server on loopback, with and without authentication."""
+
+import json
+import os
+import pickle
+import subprocess
+import sys
+import time
+import urllib.request
+
+import boto3
+import numpy as np
+import pytest
+import stores
+from server import free_port
+
+import napari_ome_regions as omr
+from napari_ome_regions.storage.access import Access
+from napari_ome_regions.storage.address import parse_address
+from napari_ome_regions.storage.client import is_metadata_host
+from napari_ome_regions.storage.s3 import S3Store
+
+DATA = stores.noise((20, 70, 70))
+DATA[:, :32, :32] = 0
+DUMMY = {"aws_access_key_id": "dummy", "aws_secret_access_key": "dummy", "region_name": "us-east-1"}
+
+
+def start_moto(tmp_path_factory, acl):
+    folder = tmp_path_factory.mktemp("moto")
+    stores.write_image(folder / "a.zarr/deep/em", DATA, version="0.5", shards=64)
+    stores.write_image(folder / "b.zarr", DATA)
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
+    environment = {**os.environ, "MOTO_S3_DEFAULT_MAX_KEYS": "1"}  # so that every listing is paged
+    process = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    for _ in range(300):
+        try:
+            urllib.request.urlopen(f"{url}/moto-api/").close()
+            break
+        except OSError:
+            time.sleep(0.1)
+    s3 = boto3.client("s3", endpoint_url=url, **DUMMY)
+    s3.create_bucket(Bucket="data", ACL=acl)
+    for path, body in stores.listing_of(folder).items():
+        s3.put_object(Bucket="data", Key=path.relative_to(folder).as_posix(), Body=body, ACL=acl)
+    return url, process
+
+
+@pytest.fixture(scope="module")
+def public(tmp_path_factory):
+    url, process = start_moto(tmp_path_factory, "public-read")
+    with process:
+        yield url
+        process.terminate()
+
+
+@pytest.fixture(scope="module")
+def private(tmp_path_factory):
+    url, process = start_moto(tmp_path_factory, "private")
+    with process:
+        iam = boto3.client("iam", endpoint_url=url, **DUMMY)
+        iam.create_user(UserName="reader")
+        policy = {"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Action": "s3:*", "Resource": "*"}]}
+        iam.put_user_policy(UserName="reader", PolicyName="read", PolicyDocument=json.dumps(policy))
+        key = iam.create_access_key(UserName="reader")["AccessKey"]
+        switch = urllib.request.Request(f"{url}/moto-api/reset-auth", b"0", {"Content-Type": "text/plain"})
+        urllib.request.urlopen(switch).close()
+        yield url, key["AccessKeyId"], key["SecretAccessKey"]
+        process.terminate()
+
+
+def pixels(source, **options):
+    return np.asarray(omr.open_pyramid(source, storage_options=options).levels[0].data)
+
+
+def test_a_public_bucket_needs_no_credentials_or_region(public, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", public)
+    for source in ("s3://data/a.zarr", f"{public}/data/a.zarr", "https://data.s3.eu-west-1.amazonaws.com/b.zarr"):
+        np.testing.assert_array_equal(pixels(source), DATA)
+    assert [entry.path for entry in omr.open_container("s3://data").find()] == ["b.zarr", "a.zarr/deep/em"]
+    with pytest.raises(omr.SourceError, match="no bucket"):
+        pixels("s3://other/a.zarr")
+    with pytest.raises(omr.SourceError, match="does not exist"):
+        pixels("s3://data/c.zarr")
+
+
+def test_a_bucket_that_refuses_anonymous_reads_is_access_denied(bucket):
+    bucket.fault = lambda request: 403
+    with pytest.raises(omr.AccessDeniedError, match="give an AWS profile or keys"):
+        pixels("s3://janelia-cosem-datasets/jrc_hela-2")
+
+
+def test_credentials_are_not_sent_to_a_public_bucket(bucket, monkeypatch):
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "dummy")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "dummy")
+    pixels("s3://janelia-cosem-datasets/jrc_hela-2")
+    assert not [request for request in bucket.log if "Authorization" in request.headers]
+
+
+@pytest.mark.parametrize("way", ["variables", "profile variable", "profile option", "keys"])
+def test_a_private_bucket_opens_with_credentials(private, tmp_path, monkeypatch, way):
+    url, key, secret = private
+    monkeypatch.setenv("AWS_ENDPOINT_URL", url)
+    (tmp_path / "credentials").write_text(f"[lab]\naws_access_key_id={key}\naws_secret_access_key={secret}\n")
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
+    variables = {
+        "variables": {"AWS_ACCESS_KEY_ID": key, "AWS_SECRET_ACCESS_KEY": secret},
+        "profile variable": {"AWS_PROFILE": "lab"},
+    }
+    for name, value in variables.get(way, {}).items():
+        monkeypatch.setenv(name, value)
+    options = {"profile option": {"profile": "lab"}, "keys": {"key": key, "secret": secret}}.get(way, {})
+    image = omr.open_pyramid("s3://data/b.zarr", storage_options=options)
+    np.testing.assert_array_equal(image.levels[0].data, DATA)
+    np.testing.assert_array_equal(pixels("s3://data/a.zarr/deep/em", **options), DATA)
+    assert secret.encode() not in pickle.dumps(image.levels[0].data)
+
+
+def test_wrong_credentials_are_access_denied(private):
+    url, key, _ = private
+    for options in ({"key": "unknown", "secret": "wrong-secret"}, {"key": key, "secret": "wrong-secret"}):
+        with pytest.raises(omr.AccessDeniedError, match="Access denied") as caught:
+            pixels("s3://data/b.zarr", endpoint_url=url, **options)
+        assert "wrong-secret" not in str(caught.value)
+
+
+def test_instance_credentials_are_looked_for_only_on_request(monkeypatch):
+    from botocore.credentials import InstanceMetadataProvider
+
+    asked = []
+    monkeypatch.setattr(InstanceMetadataProvider, "load", lambda self: asked.append(True))
+    assert Access().credentials() is None
+    assert not asked
+    Access(instance_credentials=True).credentials()
+    assert asked
+
+
+def test_the_metadata_address_is_recognised():
+    assert all(map(is_metadata_host, ["169.254.169.254", "fd00:ec2::254", "metadata.google.internal"]))
+    assert not any(map(is_metadata_host, ["127.0.0.1", "example.org"]))
+
+
+def test_the_hosts_that_stand_for_a_bucket(monkeypatch):
+    monkeypatch.delenv("AWS_ENDPOINT_URL")  # only names are made here; nothing is requested
+    assert S3Store(parse_address("s3://plain/x"), Access()).base() == "https://plain.s3.amazonaws.com"
+    assert S3Store(parse_address("s3://with.dots/x"), Access()).base() == "https://s3.amazonaws.com/with.dots"
+
+
+def test_a_bucket_in_another_region_is_signed_for_there(tmp_path, serve):
+    stores.write_image(tmp_path / "data/a.zarr", DATA)
+    server = serve(tmp_path, listing="s3")
+    elsewhere = (400, {"x-amz-bucket-region": "eu-north-1"}, b"")
+    server.fault = lambda request: None if "/eu-north-1/s3/" in request.headers["Authorization"] else elsewhere
+    np.testing.assert_array_equal(
+        pixels("s3://data/a.zarr", endpoint_url=server.url, key="dummy", secret="dummy"), DATA
+    )
+
+
+def test_an_unknown_option_is_named():
+    with pytest.raises(omr.SourceError, match="'secrte'"):
+        pixels("s3://data/a.zarr", secrte="x")
