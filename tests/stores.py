@@ -202,6 +202,26 @@ def write_many_crops(path, crops, classes):
     return path
 
 
+def write_plate(path):
+    """384 wells, of which the last is missing. Level 1 of each holds the well's number."""
+    rows, columns = "ABCDEFGHIJKLMNOP", [str(n) for n in range(1, 25)]
+    wells = [
+        {"path": f"{r}/{c}", "rowIndex": i, "columnIndex": j} for i, r in enumerate(rows) for j, c in enumerate(columns)
+    ]
+    plate = {"rows": [{"name": r} for r in rows], "columns": [{"name": c} for c in columns], "wells": wells}
+    write_json(path / ".zattrs", {"plate": plate})
+    datasets = [dataset("0", (1, 1, 1), (0, 0, 0)), dataset("1", (1, 2, 2), (0, 0.5, 0.5))]
+    for number, well in enumerate(wells[:-1], 1):
+        field = path / well["path"] / "f"
+        write_json(field.parent / ".zattrs", {"well": {"images": [{"path": "f"}]}})
+        write_json(
+            field / ".zattrs", {"multiscales": [{"version": "0.4", "axes": axes_of("cyx"), "datasets": datasets}]}
+        )
+        for name, shape in (("0", (2, 8, 6)), ("1", (2, 4, 3))):
+            write_json(field / name / ".zarray", array_document(shape, "<u2"))
+        (field / "1/0.0.0").write_bytes(np.full((2, 4, 3), number, "<u2").tobytes())
+
+
 def listing_of(folder):
     """Every file below a folder with its bytes, to show that nothing there has changed."""
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}

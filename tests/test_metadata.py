@@ -257,18 +257,7 @@ def test_series_are_found_without_a_listing(tmp_path, serve):
 
 
 def test_a_plate_of_384_wells_is_stitched_lazily(tmp_path, serve):
-    rows, columns = "ABCDEFGHIJKLMNOP", [str(n) for n in range(1, 25)]
-    wells = [
-        {"path": f"{r}/{c}", "rowIndex": i, "columnIndex": j} for i, r in enumerate(rows) for j, c in enumerate(columns)
-    ]
-    plate = {"rows": [{"name": r} for r in rows], "columns": [{"name": c} for c in columns], "wells": wells}
-    stores.write_json(tmp_path / "p.zarr/.zattrs", {"plate": plate})
-    datasets = [stores.dataset("0", (1, 1, 1), (0, 0, 0)), stores.dataset("1", (1, 2, 2), (0, 0.5, 0.5))]
-    image = {"multiscales": [{"version": "0.4", "axes": stores.axes_of("cyx"), "datasets": datasets}]}
-    for number, well in enumerate(wells[:-1], 1):
-        stores.write_json(tmp_path / "p.zarr" / well["path"] / ".zattrs", {"well": {"images": [{"path": "f"}]}})
-        field = write(tmp_path / "p.zarr" / well["path"] / "f", image, {"0": (2, 8, 6), "1": (2, 4, 3)}, "<u2")
-        (field / "1/0.0.0").write_bytes(np.full((2, 4, 3), number, "<u2").tobytes())
+    stores.write_plate(tmp_path / "p.zarr")
     server = serve(tmp_path, listing=None)
     (overview,) = omr.prepare(f"{server.url}/p.zarr").pyramids
     assert not server.chunks

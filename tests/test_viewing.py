@@ -275,5 +275,5 @@ def test_the_cache_size_is_a_plugin_setting(qtbot, viewer, cell):
 
     open_in(qtbot, viewer, cell / stores.EM)
     get_plugin_settings(PLUGIN).cache.gigabytes = 0.5
-    assert cache.limit == 5 * 10**8
+    qtbot.waitUntil(lambda: cache.limit == 5 * 10**8)
     get_plugin_settings(PLUGIN).cache.gigabytes = 0

@@ -44,7 +44,7 @@ def read_now(voxels: Voxels, image: str | None = None) -> Block:
     return block
 
 
-def _basic_view(voxels: Voxels, key: Any) -> Voxels | None:
+def basic_view(voxels: Voxels, key: Any) -> Voxels | None:
     """`voxels[key]`, or None if the key has more than integers, slices and an ellipsis."""
     parts = list(key) if isinstance(key, tuple) else [key]
     ellipses = [n for n, part in enumerate(parts) if part is Ellipsis] or [len(parts)]
@@ -67,7 +67,7 @@ class _Source:
         self.shape, self.dtype, self.ndim = voxels.shape, voxels.dtype, len(voxels.shape)
 
     def __getitem__(self, key: Any) -> Block:
-        view = _basic_view(self.voxels, key)
+        view = basic_view(self.voxels, key)
         return self.voxels.read_all()[key] if view is None else view.read_all()
 
 
@@ -93,8 +93,8 @@ class LazyArray(da.Array):
         return bool(self.name == self._untouched)
 
     def __getitem__(self, key: Any) -> Any:
-        view = _basic_view(self.voxels, key) if self.is_direct else None
-        return super().__getitem__(key) if view is None else self.over(view, self._reader)
+        view = basic_view(self.voxels, key) if self.is_direct else None
+        return super().__getitem__(key) if view is None else LazyArray.over(view, self._reader)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None, **kwargs: Any) -> Block:
         return np.asarray(self._reader(self.voxels) if self.is_direct else super().compute(), dtype)

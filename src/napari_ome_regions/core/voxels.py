@@ -42,6 +42,8 @@ class Reading:
     """Called from worker threads with the decoded size of each chunk that is done."""
     patch: Callable[[tuple[int, ...], np.dtype[Any]], Block] | None = None
     """Makes what stands in for chunks that fail. Without it, they fail the read."""
+    on_miss: Callable[[], None] | None = None
+    """Called before waiting for chunks that are not in the cache."""
     carry: Carry | None = None
     """Shared by reads that go through an array block by block, in C order."""
     deadline: float | None = None
@@ -247,6 +249,8 @@ class Stored(Voxels):
                     indexes.remove(index)
         wanted = claim(self.chunks, indexes, reading.urgency, deliver)
         try:
+            if reading.on_miss and not wanted.done.is_set():
+                reading.on_miss()
             with reading.cancel.calling(wanted.done.set):
                 wanted.done.wait(None if reading.deadline is None else max(0, reading.deadline - time.monotonic()))
             missing = [*list(wanted.waiting), *wanted.damaged]

@@ -1,8 +1,9 @@
 """A least-recently-used cache, bounded in bytes."""
 
+import itertools
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -24,6 +25,14 @@ class Cache(Generic[T]):
                 return None
             self._entries.move_to_end(key)
             return entry[0]
+
+    def get_all(self, keys: Sequence[Hashable]) -> list[T | None]:
+        """For the hundreds of chunks of one view, a good deal faster than `get` for each."""
+        with self._lock:
+            entries = list(map(self._entries.get, keys))
+            for key in itertools.compress(keys, entries):
+                self._entries.move_to_end(key)
+        return [entry[0] if entry else None for entry in entries]
 
     def put(self, key: Hashable, value: T, size: int) -> None:
         size += _ENTRY_BYTES

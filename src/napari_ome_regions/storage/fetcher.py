@@ -257,7 +257,7 @@ def claim(
 ) -> Claim:
     """Ask for chunks. `deliver` gets those in the cache at once, and the others later on worker threads."""
     new = Claim(chunks, urgency, deliver)
-    found = [(index, cache.get((chunks.token, index))) for index in indexes]
+    found = list(zip(indexes, cache.get_all([(chunks.token, index) for index in indexes]), strict=True))
     hits = [(index, chunk) for index, chunk in found if chunk is not None]
     if len(hits) < len(found):
         hits += _fetcher().enqueue(new, chunks.arrange([index for index, chunk in found if chunk is None]))

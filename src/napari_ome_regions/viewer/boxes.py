@@ -99,10 +99,11 @@ class Boxes:
                 names.append("" if number else plain(name))
         self._drawing = True
         try:
-            layer.data = []
-            if shapes:
-                kind = "line" if len(flat) == 3 else "rectangle"
-                layer.add(shapes, shape_type=kind, edge_color=colours, face_color="transparent", edge_width=width)
+            with layer.events.data.blocker():  # or the viewer would work out its sliders anew at every step
+                layer.data = []
+                if shapes:
+                    kind = "line" if len(flat) == 3 else "rectangle"
+                    layer.add(shapes, shape_type=kind, edge_color=colours, face_color="transparent", edge_width=width)
             if any(names):
                 layer.text = {"string": names, "color": colours, "anchor": "upper_left", "size": 9}
             if self._on_drag and shapes and len(flat) == 2:

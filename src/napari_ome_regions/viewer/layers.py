@@ -16,7 +16,6 @@ import numpy as np
 
 from napari_ome_regions.core.contrast import estimate_limits, limits_of
 from napari_ome_regions.core.derived import Repeated
-from napari_ome_regions.core.lazy import LazyArray
 from napari_ome_regions.core.plan import TEXTURE_LIMIT
 from napari_ome_regions.core.pyramid import Level, Pyramid
 from napari_ome_regions.core.voxels import InMemory, Voxels
@@ -27,7 +26,7 @@ from napari_ome_regions.geometry.region import SPACE
 from napari_ome_regions.storage.loop import Cancel
 from napari_ome_regions.text import plain, without_markup
 from napari_ome_regions.viewer.colours import channel_colormap, label_colormap
-from napari_ome_regions.viewer.screen import OnScreen, Screen
+from napari_ome_regions.viewer.screen import Screen
 
 LayerData = tuple[Any, dict[str, Any], str]
 
@@ -154,13 +153,7 @@ def _layer(
         grid = pyramid.grid.pick(axes)
     else:
         screen = Screen(name, voxels, budgets, is_image=not pyramid.is_labels)
-        # Tiles grow to the dask chunks, so those are the stored chunks here.
-        data = [
-            LazyArray.over(
-                OnScreen(screen, n), screen.read, [item.chunk_edges(axis) for axis in range(len(item.shape))]
-            )
-            for n, item in enumerate(voxels)
-        ]
+        data = screen.arrays()
         data = data if len(data) > 1 else data[0]
 
     options = {"name": name, "cache": False, "multiscale": isinstance(data, list), **placement(pyramid, grid, unit)}

@@ -6,6 +6,7 @@ read is drawn as stripes, and the session says why on the canvas.
 
 from __future__ import annotations
 
+import functools
 import math
 import sys
 import threading
@@ -18,7 +19,7 @@ import numpy as np
 
 from napari_ome_regions.core.blocks import memory_budget
 from napari_ome_regions.core.contrast import limits_of
-from napari_ome_regions.core.lazy import read_now
+from napari_ome_regions.core.lazy import LazyArray, basic_view, read_now
 from napari_ome_regions.core.plan import TEXTURE_LIMIT
 from napari_ome_regions.core.voxels import Block, Derived, Need, Reading, Selection, Voxels, indexes_of
 from napari_ome_regions.errors import TooLargeError
@@ -73,16 +74,19 @@ class Screen:
         self.shortfalls: dict[int, Shortfall] = {}
         self.wants_limits = False
         self.found_limits: tuple[float, float] | None = None
-        self.before_read: Callable[[], None] | None = None
-        """Set by the session, whose viewer will ask again for what arrives late."""
+        self.on_miss: Callable[[], None] | None = None
+        """Starts on the other layers while this one waits. Set by the session, whose viewer will ask again for what arrives late."""
 
-    def read(self, voxels: Voxels) -> Block:
-        """The reader of the layer's arrays."""
-        # np.asarray and __array__ lie between us and whoever wants the voxels.
-        caller = sys._getframe(2).f_globals.get("__name__", "")
-        if caller.startswith("napari.layers.") and caller.endswith(("slice", "scalar_field")):
-            return voxels.read_all(Reading(Urgency.VISIBLE, patch=self._stripes))
-        return read_now(voxels, self.name if self.is_image else None)
+    def arrays(self) -> list[LazyArray]:
+        """What the layer holds. Tiles grow to the dask chunks, so those are the stored chunks here."""
+        reader = functools.partial(read_now, image=self.name if self.is_image else None)
+        return [
+            _ScreenArray.over(_OnScreen(self, number), reader, list(map(level.chunk_edges, range(len(level.shape)))))
+            for number, level in enumerate(self.levels)
+        ]
+
+    def reading(self) -> Reading:
+        return Reading(Urgency.VISIBLE, patch=self._stripes)
 
     def _stripes(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Block:
         period = max(2, max(shape) // 40)
@@ -102,9 +106,8 @@ class Screen:
             return self._stripes(shape, voxels.dtype)
 
         on_gui_thread = threading.current_thread() is threading.main_thread()
-        if self.before_read:
-            if on_gui_thread:
-                self.before_read()
+        if self.on_miss:
+            reading.on_miss = self.on_miss if on_gui_thread else None
             if any(shortfall.failure for shortfall in self.shortfalls.values()):
                 reading.deadline = time.monotonic() + PATIENCE_AFTER_FAILURE
             elif not on_gui_thread and touched <= cache.limit // 2:
@@ -166,17 +169,37 @@ class Screen:
         return None
 
 
-class OnScreen(Derived):
+class _OnScreen(Derived):
     """One level of a Screen."""
 
     def __init__(self, screen: Screen, number: int) -> None:
         super().__init__(screen.levels[number])
-        self._screen, self._number = screen, number
+        self.screen, self._number = screen, number
 
     def __reduce__(self) -> Any:
         return self.base.view, (self.base.whole,)
 
     def read(self, selection: Selection, reading: Reading) -> Block:
         if reading.patch:
-            return self._screen.show(self._number, selection, reading)
+            return self.screen.show(self._number, selection, reading)
         return self.base.read(selection, reading)
+
+
+def _napari_is_slicing() -> bool:
+    """Whether the caller's caller is napari, making a slice to draw. If this ever fails to see that, reads just raise."""
+    module = sys._getframe(2).f_globals.get("__name__", "")
+    return bool(module.startswith("napari.layers.") and module.endswith(("slice", "scalar_field")))
+
+
+class _ScreenArray(LazyArray):
+    voxels: _OnScreen
+
+    def __getitem__(self, key: Any) -> Any:
+        if self.is_direct and _napari_is_slicing() and (view := basic_view(self.voxels, key)):
+            return view.read_all(self.voxels.screen.reading())
+        return super().__getitem__(key)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None, **kwargs: Any) -> Block:
+        if self.is_direct and _napari_is_slicing():  # it keeps the coarsest level of a 2D image whole
+            return self.voxels.read_all(self.voxels.screen.reading())
+        return super().__array__(dtype, copy, **kwargs)

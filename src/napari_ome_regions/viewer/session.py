@@ -43,12 +43,21 @@ def _apply_cache_size(_: object = None) -> None:
     set_cache_bytes(int(get_plugin_settings(PLUGIN).cache.gigabytes * 1e9) or None)
 
 
+def _follow_cache_setting() -> None:
+    settings = get_plugin_settings(PLUGIN).cache
+    settings.events.gigabytes.connect(_apply_cache_size)
+    if settings.gigabytes:
+        _apply_cache_size()
+
+
 class Session:
     def __init__(self, viewer: Any) -> None:
         self._viewer = weakref.ref(viewer)
         self._lookahead = Lookahead()
         self._noticed: set[str] = set()
         self._adjusting = False
+        self._checks_waited = 0
+        self._point: tuple[float, ...] = viewer.dims.point
         self._has_contrast: weakref.WeakSet[Any] = weakref.WeakSet()
         self.on_inserted: Callable[[Any], None] | None = None
         self._moved, self._watch = QTimer(), QTimer()
@@ -62,13 +71,11 @@ class Session:
             event.connect(self._on_move)
         for event in (camera.events.center, camera.events.zoom, viewer.canvas.events.size):
             event.connect(self._on_move)
-        viewer.dims.events.range.connect(self._align_sliders, position="first")  # before the sliders move
+        viewer.dims.events.range.connect(self._align_sliders)
+        viewer.dims.events.point.connect(self._remember_point)
         viewer.layers.events.inserted.connect(self._on_inserted, position="last")
         viewer.layers.events.removed.connect(self._on_removed)
-        settings = get_plugin_settings(PLUGIN).cache
-        settings.events.gigabytes.connect(_apply_cache_size)
-        if settings.gigabytes:
-            _apply_cache_size()
+        QTimer.singleShot(300, _follow_cache_setting)  # napari scans all plugins for it, so not before the first view
 
     @property
     def is_busy(self) -> bool:
@@ -95,7 +102,7 @@ class Session:
     def _on_inserted(self, event: Any) -> None:
         layer = event.value
         if (shown := shown_by(layer)) and shown.screen:
-            shown.screen.before_read = self._before_read
+            shown.screen.on_miss = self._fetch_visible
             layer.events.visible.connect(self._on_move)
             layer.events.set_data.connect(self._on_slice)
         self._align_sliders()
@@ -122,15 +129,18 @@ class Session:
         if not self._watch.isActive():
             self._watch.start()
 
-    def _before_read(self) -> None:
+    def _fetch_visible(self) -> None:
         if viewer := self._viewer():
             self._lookahead.fetch_visible(viewer)
 
     def _after_move(self) -> None:
         self._lookahead.coming = []
-        self._before_read()
+        self._fetch_visible()
         self._lookahead.fetch_ahead()
         self._on_slice()
+
+    def _remember_point(self, event: Any) -> None:
+        self._point = event.value
 
     def _align_sliders(self, _: object = None) -> None:
         """napari steps by the finest layer from the lowest voxel centre, which can skip slices of the image."""
@@ -149,6 +159,8 @@ class Session:
         self._adjusting = True
         try:
             viewer.dims.range = ranges
+            if len(self._point) == len(ranges):  # the sliders have already pulled it onto napari's steps
+                viewer.dims.point = self._point
         finally:
             self._adjusting = False
 
@@ -180,7 +192,9 @@ class Session:
             elif gap is None and layer.loaded:
                 self._noticed.discard(shown.pyramid.source)
                 self._find_contrast(layer, shown)
-        self._say(viewer, problems + remarks + ["Loading…"] * (waiting and not problems), alarm=bool(problems))
+        self._checks_waited = self._checks_waited + 1 if waiting else 0
+        loading = self._checks_waited > 3 and not problems  # not for a blink
+        self._say(viewer, problems + remarks + ["Loading…"] * loading, alarm=bool(problems))
         if not waiting:
             self._watch.stop()
 

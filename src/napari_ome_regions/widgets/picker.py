@@ -208,6 +208,7 @@ class Picker(Dock):
     def _on_tick(self, item: QTreeWidgetItem) -> None:
         if (path := self.tree.path_of(item)) is None:
             return
+        self.tree.setCurrentItem(item)
         if item.checkState(0) == Qt.CheckState.Checked:
             self._add(path)
         else:
@@ -228,10 +229,9 @@ class Picker(Dock):
             return opening, stage.layers(opening, task)
 
         def done(result: tuple[Opening, list[LayerData]]) -> None:
-            old = self._layers_at(path)
-            add_layers(self.viewer, *result)
-            for layer in old:
+            for layer in self._layers_at(path):
                 self.viewer.layers.remove(layer)
+            add_layers(self.viewer, *result)
             then()
 
         self.start(("add", path), work, done)

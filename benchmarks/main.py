@@ -1,0 +1,195 @@
+"""Runs the benchmarks, and prints their tables as Markdown."""
+
+import argparse
+import json
+import math
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from link import serving
+from volumes import VOLUMES
+
+HERE = Path(__file__).parent
+STEPS = ["open", "jump", "scroll, mean", "scroll, worst step", "pan"]
+GOALS = {
+    "remote": [(4, 0.9), (14, 1), (50, 2), (100, 5), (20, 2)],
+    "local": [(2, 0.9), (4, 0.8), (30, 1), (15, 3), (10, 2)],
+}
+RATE = 1e9 / 8
+
+
+def child(script, *arguments, **environment):
+    command = [sys.executable, HERE / script, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, env={**os.environ, **environment})
+    if result.returncode:
+        sys.exit(f"{' '.join(map(str, command))} failed:\n{result.stderr}")
+    figures = json.loads(result.stdout.splitlines()[-1])
+    return figures | {"exit": time.time() - figures.get("closed at", math.nan)}
+
+
+def median_of(runs, script, *arguments, **environment):
+    results = [child(script, *arguments, **environment) for _ in range(runs)]
+    return {name: statistics.median(result[name] for result in results) for name in results[0]}
+
+
+def shown(seconds):
+    return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.{int(seconds < 0.02)}f} ms"
+
+
+def table(*headings):
+    print(f"\n| {' | '.join(headings)} |\n|{'---|' * len(headings)}")
+
+
+def row(*cells):
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def headline(folder, url, runs):
+    table("Step", "ours", "napari-ome-zarr", "baseline", "Ratio to each", "Goal")
+    for where, base in (("remote", url), ("local", folder)):
+        ours, baseline = (median_of(runs, "browse.py", reader, base, "hela") for reader in ("ours", "baseline"))
+        other = child("browse.py", "napari-ome-zarr", base, "hela")
+        for step, goals in zip(STEPS, GOALS[where], strict=True):
+            ratios = [result[step] / ours[step] for result in (other, baseline)]
+            marked = (f"{ratio:.3g}x" + " (short)" * (ratio < goal) for ratio, goal in zip(ratios, goals, strict=True))
+            row(
+                f"{where} {step}",
+                *(shown(r[step]) for r in (ours, other, baseline)),
+                ", ".join(marked),
+                "{}x, {}x".format(*goals),
+            )
+
+
+def wide(folder, url, _):
+    table("Remote case: ours (baseline)", *STEPS, "requests per chunk shown")
+    with serving(folder, 0.15, 1e8) as slow:
+        for title, *arguments in (
+            ("as above", url, "hela"),
+            ("128³ chunks", url, "chunks128"),
+            ("sharded v3", url, "sharded"),
+            ("uint64 labels", url, "ids"),
+            ("5D, two channels", url, "light"),
+            ("rolled axes", url, "hela", "--rolled"),
+            ("49645 × 21451 × 23601, 15 levels", url, "liver"),
+            ("EM and three label layers", url, "hela", "mask0", "mask1", "mask2"),
+            ("150 ms, 100 Mbit/s", slow, "hela"),
+        ):
+            ours, baseline = (child("browse.py", reader, *arguments) for reader in ("ours", "baseline"))
+            row(
+                title,
+                *(f"{shown(ours[s])} ({shown(baseline[s])})" for s in STEPS),
+                f"{ours['requests per chunk shown']:.1f}",
+            )
+
+
+def background(folder, url, _):
+    table("Async slicing", *STEPS, "longest block", "exit")
+    with serving(folder, 0.15, 1e8) as slow:
+        for title, base in (("50 ms, 1 Gbit/s", url), ("150 ms, 100 Mbit/s", slow)):
+            result = child("browse.py", "ours", base, "hela", NAPARI_ASYNC="1")
+            row(title, *(shown(result[name]) for name in (*STEPS, "longest block", "exit")))
+
+
+def soak(folder, url, _):
+    table(
+        "Ten minutes of browsing", "cache limit", "peak memory", "napari with the image open", "growth over the limit"
+    )
+    result = child("browse.py", "ours", url, "hela", "--minutes", 10)
+    limit, peak, start = (result[name] for name in ("cache limit", "peak memory", "memory at open"))
+    row("remote", *(f"{size / 1e9:.2f} GB" for size in (limit, peak, start)), f"{(peak - start) / limit - 1:+.0%}")
+
+
+def bulk(folder, url, runs):
+    def run(case, base=folder, times=runs):
+        return median_of(times, "bulk.py", case, base, folder)
+
+    table("Job", "ours", "Compared with", "Result")
+    needed = None
+    for title, case in (
+        ("`np.asarray`, 1 GB", "asarray"),
+        ("The dock's Load, 1 GB", "dock_load"),
+        ("Save, 1 GB and its levels", "save"),
+    ):
+        result = run(case, url, 1)
+        needed = _pyramid_bytes(folder) if case == "save" else needed or result["bytes"]
+        row(
+            f"{title}, remote",
+            shown(result["seconds"]),
+            f"the link, {shown(needed / RATE)}",
+            f"{needed / RATE / result['seconds']:.0%} of its rate",
+        )
+    for title, case, name, rival, base in (
+        ("`np.asarray`, 1 GB, local", "asarray", "tensorstore", "tensorstore", folder),
+        ("The dock's Load, 1 GB, local", "dock_load", "tensorstore", "tensorstore", folder),
+        ("dask `mean` of a 1.9 GB level, local", "dask_mean", "`da.from_zarr`", "from_zarr_mean", folder),
+        ("Save, 1 GB and its levels, local", "save", "ngff-zarr", "save_with_ngff_zarr", folder),
+        ("Measure 2,000 ids in 512³", "measure", "`regionprops_table`", "regionprops", folder),
+    ):
+        ours, theirs = run(case, base)["seconds"], run(rival, base)["seconds"]
+        row(title, shown(ours), f"{name}, {shown(theirs)}", f"{theirs / ours:.2f}x")
+    result = run("save_20_gigabytes", times=1)
+    row("Save, 20 GB, local", shown(result["seconds"]), "", f"peak memory {result['peak'] / 1e6:.0f} MB")
+
+
+def _pyramid_bytes(folder):
+    """The stored size of the chunks under the 1 GB region, at all levels, each counted once."""
+    from bulk import GIGABYTE
+
+    chunk = statistics.mean(path.stat().st_size for path in Path(folder, "hela.zarr/pool").iterdir())
+    return chunk * sum(
+        math.prod((s.stop - 1) // 2**n // 64 - s.start // 2**n // 64 + 1 for s in GIGABYTE) for n in range(6)
+    )
+
+
+def metadata(folder, url, runs):
+    sys.path.append(str(HERE.parent / "tests"))
+    import stores
+
+    root = Path(folder, "containers")
+    if not root.exists():
+        for crops, classes in ((42, 40), (420, 4)):
+            stores.write_many_crops(root / f"crops{crops}.zarr", crops, classes)
+        for count in (1000, 10_000):
+            for n in range(count):
+                stores.write_outline(root / f"groups{count}.zarr/g{n}")
+        stores.write_plate(root / "plate.zarr")
+    table("Metadata", "time", "requests")
+    for title, case, source in (
+        ("Open the EM among 42 crops of 40 classes, remote", "prepare", f"{url}/containers/crops42.zarr"),
+        ("Index those crops, remote", "find", f"{url}/containers/crops42.zarr"),
+        ("Index 420 crops, remote", "find", f"{url}/containers/crops420.zarr"),
+        ("Open a plate of 384 wells, remote", "prepare", f"{url}/containers/plate.zarr"),
+        ("Index 1,000 sibling images, local", "find", root / "groups1000.zarr"),
+        ("Index 10,000 sibling images, local", "find", root / "groups10000.zarr"),
+    ):
+        result = median_of(runs, "bulk.py", case, source, folder)
+        row(title, shown(result["seconds"]), result.get("requests", ""))
+    for command in ("ls", "info"):
+        for where, base in (("local", folder), ("remote", url)):
+            start = time.perf_counter()
+            program = shutil.which("ome-regions", path=Path(sys.executable).parent)
+            subprocess.run([program, command, f"{base}/hela.zarr"], check=True, capture_output=True)
+            row(f"`ome-regions {command}`, {where}, whole process", shown(time.perf_counter() - start), "")
+
+
+PARTS = {part.__name__: part for part in (headline, wide, background, bulk, metadata, soak)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} (default: all)")
+    parser.add_argument(
+        "--data", default=Path(tempfile.gettempdir(), "ome-regions-benchmarks"), help="kept between runs"
+    )
+    parser.add_argument("--runs", type=int, default=3, help="of the quick cases, whose median is given")
+    options = parser.parse_args()
+    for volume in VOLUMES.values():
+        volume.write(options.data)
+    with serving(options.data) as address:
+        for name in options.parts or PARTS:
+            PARTS[name](options.data, address, options.runs)
