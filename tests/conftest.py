@@ -83,6 +83,13 @@ def cell(tmp_path_factory):
     )
 
 
+@pytest.fixture(scope="session")
+def folder(tmp_path_factory):
+    import stores
+
+    return stores.write_each_layout(tmp_path_factory.mktemp("layouts") / "bucket")
+
+
 @pytest.fixture
 def bucket(cell, serve, monkeypatch):
     server = serve(cell.parents[2], listing="s3")

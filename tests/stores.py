@@ -2,6 +2,7 @@
 
 import json
 import math
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -220,6 +221,30 @@ def write_plate(path):
         for name, shape in (("0", (2, 8, 6)), ("1", (2, 4, 3))):
             write_json(field / name / ".zarray", array_document(shape, "<u2"))
         (field / "1/0.0.0").write_bytes(np.full((2, 4, 3), number, "<u2").tobytes())
+
+
+SPARSE = noise((32, 96, 96))
+SPARSE[:, :32, :32] = 0
+
+
+def write_each_layout(root):
+    """SPARSE as zarr v2, sharded v3, N5 and a zip."""
+    import tensorstore as ts
+
+    write_image(root / "a.zarr", SPARSE)
+    write_image(root / "b.zarr", SPARSE, version="0.5", shards=64)
+    spec = {"driver": "n5", "kvstore": {"driver": "file", "path": str(root / "c.n5")}}
+    spec["metadata"] = {
+        "blockSize": [32] * 3,
+        "compression": {"type": "gzip"},
+        "resolution": [10] * 3,
+        "units": ["nm"] * 3,
+    }
+    ts.open(spec, create=True, dtype="uint8", shape=SPARSE.shape[::-1]).result().write(SPARSE.T).result()
+    with zipfile.ZipFile(root / "d.zarr.zip", "w") as archive:
+        for path in (root / "a.zarr").rglob("*"):
+            archive.write(path, path.relative_to(root / "a.zarr"))
+    return root
 
 
 def listing_of(folder):

@@ -4,9 +4,8 @@ import threading
 
 import numpy as np
 import pytest
-from PIL import Image
-
 import stores
+from PIL import Image
 
 MAIN = "import sys; from napari_ome_regions.cli.main import main; sys.exit(main())"
 

@@ -221,7 +221,8 @@ def test_a_failure_leaves_no_half_store_and_harms_no_old_one(plan, tmp_path, mon
 def test_an_interrupted_command_cleans_up(cell, tmp_path, serve, name):
     server, asked = serve(cell.parent), threading.Event()
     server.fault = lambda request: (asked.set() or "silent") if request.is_chunk else None
-    code = "import signal, sys; signal.signal(2, signal.default_int_handler); from napari_ome_regions.cli.main import main; sys.exit(main())"
+    code = "import signal, sys; signal.signal(2, signal.default_int_handler); "
+    code += "from napari_ome_regions.cli.main import main; sys.exit(main())"
     command = [sys.executable, "-c", code, "crop", f"{server.url}/{cell.name}", tmp_path / "out.zarr"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True) as process:
         assert asked.wait(60)

@@ -8,41 +8,19 @@ import shutil
 import ssl
 import threading
 import traceback
-import zipfile
 
 import numpy as np
 import pytest
 import stores
-import tensorstore as ts
 import trustme
 import zarr
+from stores import SPARSE as DATA
 
 import napari_ome_regions as omr
 from napari_ome_regions.cli.main import main
 from napari_ome_regions.storage import client
 
-DATA = stores.noise((32, 96, 96))
-DATA[:, :32, :32] = 0
 LAYOUTS = {"v2": "a.zarr", "sharded": "b.zarr", "n5": "c.n5", "zip": "d.zarr.zip"}
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    root = tmp_path_factory.mktemp("faults") / "bucket"
-    stores.write_image(root / "a.zarr", DATA)
-    stores.write_image(root / "b.zarr", DATA, version="0.5", shards=64)
-    spec = {"driver": "n5", "kvstore": {"driver": "file", "path": str(root / "c.n5")}}
-    spec["metadata"] = {
-        "blockSize": [32] * 3,
-        "compression": {"type": "gzip"},
-        "resolution": [10] * 3,
-        "units": ["nm"] * 3,
-    }
-    ts.open(spec, create=True, dtype="uint8", shape=DATA.shape[::-1]).result().write(DATA.T).result()
-    with zipfile.ZipFile(root / "d.zarr.zip", "w") as archive:
-        for path in (root / "a.zarr").rglob("*"):
-            archive.write(path, path.relative_to(root / "a.zarr"))
-    return root
 
 
 @pytest.fixture(
@@ -293,6 +271,12 @@ def test_a_query_token_is_sent_and_never_shown(folder, serve, tmp_path, impatien
         np.testing.assert_array_equal(by_save(image, tmp_path), DATA)
     texts += traceback.format_exception(caught.value) if fault else map(str, stores.listing_of(tmp_path).values())
     assert not [text for text in [*texts, caplog.text] if secret in text]
+
+
+def test_a_redirect_cannot_lead_to_a_local_file(plain, folder):
+    plain.fault = lambda request: (302, {"Location": (folder / request.path[1:]).as_uri()}, b"")
+    with pytest.raises(omr.ReadError, match="not a web address"):
+        one_chunk(plain)
 
 
 def test_secrets_do_not_follow_a_redirect_to_another_host(folder, serve, monkeypatch):

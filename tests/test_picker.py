@@ -3,15 +3,15 @@ import threading
 
 import numpy as np
 import pytest
+import stores
+from gui import PLUGIN, click, dock, double_click, open_in, picture, settle, tick, type_into
 from napari.layers import Image, Labels
 from napari.settings import get_settings
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QApplication, QFileDialog
-
-import stores
-from gui import PLUGIN, click, dock, double_click, open_in, picture, settle, tick, type_into
-from napari_ome_regions.widgets.address import recent_addresses
 from test_openorganelle import STATE, VIEWER, ZARR, both_copies  # noqa: F401
+
+from napari_ome_regions.widgets.address import recent_addresses
 
 CROP1, CROP2 = f"{stores.CROPS}/crop1", f"{stores.CROPS}/crop2"
 
@@ -110,7 +110,7 @@ def test_outlines_of_all_crops(qtbot, viewer, picker):
     click(qtbot, picker.crops.outlines)
     outlines = viewer.layers["crop outlines"]
     assert outlines.text.values.tolist() == ["crop1", "crop2"]
-    corners = outlines.data[1] * outlines.scale
+    corners = outlines.data[1] * outlines.scale + outlines.translate
     np.testing.assert_allclose(
         [corners.min(axis=0)[1:], corners.max(axis=0)[1:]], [(0.796, 0.156), (0.956, 0.316)], atol=1e-6
     )

@@ -9,12 +9,12 @@ import dask.array as da
 import npe2
 import numpy as np
 import pytest
+import stores
 from napari.components import ViewerModel
+from test_pyramids import STYLES
 
 import napari_ome_regions as omr
-import stores
 from napari_ome_regions.viewer.reader import get_reader
-from test_pyramids import STYLES
 
 PLUGIN = "napari-ome-regions"
 
@@ -135,6 +135,15 @@ def test_any_axis_order_and_labels_with_other_axes(model, tmp_path):
     assert image.scale.tolist() == labels.scale.tolist() == [1, 0.01, 0.009, 0.008]
     np.testing.assert_array_equal(labels.data[:, 4], flat)
     assert [layer.data.shape for layer in split] == [(5, 6, 7)] * 2
+
+
+def test_labels_without_a_clock_follow_their_images(model, tmp_path):
+    stores.write_image(tmp_path / "a.zarr", stores.noise((3, 4, 4)), [30, 10, 10], axes="tyx")
+    stores.write_group(tmp_path / "a.zarr/labels", {"labels": ["ids"]})
+    ids = stores.write_image(tmp_path / "a.zarr/labels/ids", stores.noise((3, 4, 4)), [1, 1, 1], axes="tyx", unit=None)
+    stores.edit_json(ids / ".zattrs", lambda document: document["multiscales"][0]["axes"][0].pop("unit"))
+    image, labels = model.open(tmp_path / "a.zarr", plugin=PLUGIN)
+    assert (labels.scale.tolist(), labels.units) == ([30, 0.01, 0.01], image.units)
 
 
 def test_a_rotated_image_goes_through_the_layers_affine(model, tmp_path):

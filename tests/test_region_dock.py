@@ -4,13 +4,13 @@ import threading
 import dask.array as da
 import numpy as np
 import pytest
+import stores
 import zarr
+from gui import LEFT, canvas_widget, click, disc, dock, open_in, picture, settle, tick, type_into
 from qtpy.QtCore import QPoint, Qt
 from qtpy.QtWidgets import QAbstractButton, QApplication, QFileDialog
 
 import napari_ome_regions as omr
-import stores
-from gui import LEFT, canvas_widget, click, disc, dock, open_in, picture, settle, tick, type_into
 from napari_ome_regions.core import plan as planning
 
 BOUNDS = {"z": (0.1, 0.56), "y": (0.25, 0.75), "x": (0.45, 0.95)}
@@ -92,7 +92,9 @@ def test_the_box_follows_the_numbers_and_the_numbers_a_drag(qtbot, viewer, regio
     bounds = region.choices.bounds
     click(qtbot, bounds.show_box)
     box = viewer.layers["region"]
-    np.testing.assert_allclose((box.data[0] * box.scale)[[0, 2], 1:], [(0.25, 0.45), (0.75, 0.95)], atol=1e-6)
+    np.testing.assert_allclose(
+        (box.data[0] * box.scale + box.translate)[[0, 2], 1:], [(0.25, 0.45), (0.75, 0.95)], atol=1e-6
+    )
     settle(qtbot, viewer)
     canvas = canvas_widget(region)
     start = canvas.rect().center()
@@ -109,7 +111,9 @@ def test_the_box_follows_the_numbers_and_the_numbers_a_drag(qtbot, viewer, regio
     )
     viewer.dims.order = (2, 0, 1)
     qtbot.wait(20)
-    np.testing.assert_allclose((box.data[0] * box.scale)[[0, 2], :2], [(0.1, 0.25), (0.56, 0.75)], atol=1e-4)
+    np.testing.assert_allclose(
+        (box.data[0] * box.scale + box.translate)[[0, 2], :2], [(0.1, 0.25), (0.56, 0.75)], atol=1e-4
+    )
 
 
 def test_bounds_from_the_view_and_from_a_layer(qtbot, viewer, region):

@@ -1,16 +1,19 @@
 """What a real window draws, and what it fetches to do so."""
 
+import random
+
 import numpy as np
 import pytest
+import stores
+from gui import PLUGIN, canvas_text, click, disc, dock, open_in, picture, settle
 from napari.settings import get_settings
 from napari.utils.notifications import notification_manager
+from stores import SPARSE as DATA
+from test_pyramids import STYLES
 
 import napari_ome_regions as omr
-import stores
-from gui import PLUGIN, canvas_text, disc, open_in, picture, settle
 from napari_ome_regions.viewer import screen
 from napari_ome_regions.viewer.show import show
-from test_pyramids import STYLES
 
 CENTRE, RADIUS = np.divide(stores.BALL_CENTRE, 1000), stores.BALL_RADIUS / 1000
 
@@ -79,8 +82,6 @@ def test_labels_lie_on_the_image_in_2d_and_3d(qtbot, viewer, tmp_path, case):
 
 @pytest.mark.parametrize(("voxel", "first"), [(5.24, -2.62), (2.62, 14.41), (7.86, 1.31), (83.84, 39.3)])
 def test_every_em_slice_can_be_reached_with_labels_present(qtbot, viewer, tmp_path, voxel, first):
-    from gui import click, dock
-
     numbers = np.arange(1, 30, dtype="u1")[:, None, None] * np.ones((8, 8), "u1")
     stores.write_image(tmp_path / "a.zarr/em", numbers, [5.24, 4, 4])
     path = stores.write_pyramid(
@@ -118,6 +119,7 @@ def test_layers_take_the_unit_that_the_viewer_has(qtbot, viewer, cell):
 
 def test_a_caller_can_still_ask_for_a_hidden_layer(viewer, cell):
     assert [layer.visible for layer in viewer.open(cell / stores.EM, plugin=PLUGIN, visible=False)] == [False]
+    assert [layer.visible for layer in viewer.open(cell / stores.EM, plugin=PLUGIN, metadata={})] == [True]
 
 
 @pytest.fixture(scope="module")
@@ -277,3 +279,44 @@ def test_the_cache_size_is_a_plugin_setting(qtbot, viewer, cell):
     get_plugin_settings(PLUGIN).cache.gigabytes = 0.5
     qtbot.waitUntil(lambda: cache.limit == 5 * 10**8)
     get_plugin_settings(PLUGIN).cache.gigabytes = 0
+
+
+@pytest.mark.parametrize("name", ["a.zarr", "b.zarr", "c.n5", "d.zarr.zip"])
+def test_a_flaky_server_is_viewed_and_loaded_with_the_right_pixels(qtbot, viewer, folder, serve, name):
+    server, dice = serve(folder), random.Random(2)
+    server.fault = lambda request: dice.choice([503, 429, "cut"]) if dice.random() < 0.2 else None
+    (layer,) = open_in(qtbot, viewer, f"{server.url}/{name}")
+    assert [[layer.get_value((15, y, x)) for x in range(0, 96, 9)] for y in range(0, 96, 9)] == DATA[
+        15, ::9, ::9
+    ].tolist()
+    omr.set_cache_bytes(0)
+    click(qtbot, dock(viewer, "Region").load_button)
+    settle(qtbot, viewer)
+    np.testing.assert_array_equal(viewer.layers[-1].data, DATA)
+
+
+def test_a_damaged_chunk_stripes_only_itself_in_2d_too_and_mends(qtbot, viewer, tmp_path, monkeypatch):
+    monkeypatch.setattr(screen, "RETRY_SECONDS", 0.2)
+    levels = [(np.full((size, size), 9, "u1"), [scale] * 2, [scale / 2] * 2) for size, scale in ((128, 1), (64, 2))]
+    chunk = stores.write_pyramid(tmp_path / "a.zarr", levels, "yx") / "s1/1/1"
+    whole = chunk.read_bytes()
+    chunk.write_bytes(whole[:5])
+    (layer,) = open_in(qtbot, viewer, tmp_path / "a.zarr")
+    viewer.scene.camera.zoom = 100
+    settle(qtbot, viewer)
+    assert "could not be read" in canvas_text(viewer)
+    assert (layer.get_value((10, 10)), layer.get_value((100, 100)) == (1, 9)) == ((1, 9), False)
+    chunk.write_bytes(whole)
+    qtbot.waitUntil(lambda: not canvas_text(viewer))
+    settle(qtbot, viewer)
+    assert layer.get_value((100, 100)) == (1, 9)
+
+
+@pytest.mark.filterwarnings("ignore:Inconsistent units")
+def test_an_image_without_a_unit_leaves_no_pyramid_stuck_at_its_coarsest(qtbot, viewer, cell, tmp_path):
+    (em,) = open_in(qtbot, viewer, cell / stores.EM)
+    open_in(qtbot, viewer, stores.write_image(tmp_path / "a.zarr", stores.noise((4, 4, 4)), [1, 1, 1], unit=None))
+    for zoom, level in ((20, 2), (900, 0)):
+        aim(viewer, zoom)
+        settle(qtbot, viewer)
+        assert em.data_level == level

@@ -30,8 +30,6 @@ contributions:
         - "*.zarr/*"
         - "*.zarr[?|]*"
         - "*.zarr[23]"
-        - "*://*.[Zz][Aa][Rr][Rr]"
-        - "*://*.[Zz][Aa][Rr][Rr]/*"
         - "*.n5"
         - "*.n5/*"
         - "*.n5[?|]*"
@@ -45,6 +43,7 @@ contributions:
         - "*.zgroup"
         - "*.zarray"
         - "*.zmetadata"
+        # Prefixes, but not files with an extension, which are other readers'.
         - "s3://*[!.][!.][!.][!.][!.]"
         - "s3://*/"
         - "*://openorganelle.janelia.org/datasets/*"

@@ -55,7 +55,7 @@ def info(options: argparse.Namespace) -> None:
     if not opening.pyramids:
         raise opening.choice_error()
     pyramid = opening.subject or opening.pyramids[0]
-    facts = _facts(pyramid) | {
+    facts: dict[str, Any] = _facts(pyramid) | {
         "levels": [
             {"name": level.name, "shape": level.shape, "scale": level.scale, "translation": level.translation}
             for level in pyramid.levels
@@ -82,10 +82,9 @@ def info(options: argparse.Namespace) -> None:
     if (image := opening.pyramids[0]) is not pyramid and not image.is_labels:
         fit = register(pyramid, image)
         facts |= {"image": image.source, "registration": asdict(fit)}
-        factors, offset = (" × ".join(f"{value:.6g}" for value in values) for values in (fit.factors[0], fit.offset))
-        lines.append(
-            f"On {image.source}: {fit.relation}; a voxel is {factors} of its voxels; offset {offset.replace(' ×', ',')}."
-        )
+        factors = " × ".join(f"{value:.6g}" for value in fit.factors[0])
+        offset = ", ".join(f"{value:.6g}" for value in fit.offset)
+        lines += [f"Image: {image.source}", f"In its voxels: size {factors}, offset {offset}; {fit.relation}."]
     if options.json:
         print(json.dumps(facts, indent=1))
     else:

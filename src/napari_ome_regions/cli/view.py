@@ -56,6 +56,7 @@ def view(options: argparse.Namespace) -> None:
     from napari_ome_regions.viewer.show import Stage, add_layers
 
     openings = openings or [demo_opening()]
+    layers = [Stage(None).layers(opening) for opening in openings]  # reads, so before there is a window to freeze
     viewer = napari.Viewer(title="ome-regions")
     try:
         if get_settings().application.window_size is None:
@@ -64,8 +65,8 @@ def view(options: argparse.Namespace) -> None:
         viewer.window.add_plugin_dock_widget(PLUGIN, "Region", tabify=True)
         picker.bring_to_front()
         QApplication.processEvents()
-        for opening in openings:
-            add_layers(viewer, opening, Stage(viewer).layers(opening))
+        for opening, its_layers in zip(openings, layers, strict=True):
+            add_layers(viewer, opening, its_layers)
             remark(opening.notices)
         picker.browse(openings[0].container)
         if not options.screenshot:

@@ -22,12 +22,11 @@ from napari_ome_regions.formats.fields import Fields, as_list
 from napari_ome_regions.formats.multiscales import multiscales_of
 from napari_ome_regions.geometry.region import Region
 from napari_ome_regions.storage.address import join
-from napari_ome_regions.storage.loop import gather
+from napari_ome_regions.storage.loop import map_bounded
 from napari_ome_regions.text import plain
 
 MAX_DEPTH = 12
 MAX_GROUPS = 20_000
-_AT_ONCE = 128
 
 Role = Literal["images", "predictions", "ground truth"]
 
@@ -67,8 +66,8 @@ class Entry:
         return all(word in haystack for word in text.casefold().split())
 
     def __repr__(self) -> str:
-        outline = self.outline
-        return f"<Entry {plain(self.path) or '.'}: {self.kind}, {outline.describe_voxel()}, {self.region.describe(outline.unit)}>"
+        voxel, extent = self.outline.describe_voxel(), self.region.describe(self.outline.unit)
+        return f"<Entry {plain(self.path) or '.'}: {self.kind}, {voxel}, {extent}>"
 
 
 @dataclass
@@ -159,8 +158,8 @@ class Survey:
     entries: list[Entry] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     errors: list[OmeRegionsError] = field(default_factory=list)
-    skipped: bool = False
-    """Whether groups were left out on purpose, as only images were asked for."""
+    skipped: list[str] = field(default_factory=list)
+    """The groups that were left out on purpose, as only images were asked for."""
 
 
 async def survey(
@@ -176,14 +175,12 @@ async def survey(
     """Walk down from `top`. With `images_only`, `labels` groups are left out, and so is any depth that would
     take the walk past `enough` groups once an image has been found."""
     result = Survey()
-    gate = asyncio.Semaphore(_AT_ONCE)
     seen = {tree.store.identity(top)}
 
     async def visit(path: str, flavour: Flavour | None) -> tuple[list[Entry], list[tuple[str, Flavour | None]]]:
         place = tree.store.name(path)
         try:
-            async with gate:
-                contents = await inspect_path(tree, path, flavour, outline=True)
+            contents = await inspect_path(tree, path, flavour, outline=True)
         except OmeRegionsError as error:
             result.errors.append(error)
             result.findings.append(Finding("unreadable", "", str(error)))
@@ -208,13 +205,13 @@ async def survey(
     visited = 0
     for depth in range(max_depth + 1):
         room = max_groups - visited
-        visits = await gather(visit(*item) for item in frontier[:room])
+        visits = await map_bounded(lambda item: visit(*item), frontier[:room], tree.store.slots)
         visited += len(visits)
         result.entries += [entry for entries, _ in visits for entry in entries]
         overflow, frontier = frontier[room:], []
         for path, flavour in (child for _, children in visits for child in children):
             if images_only and posixpath.basename(path).casefold() == "labels":
-                result.skipped = True
+                result.skipped.append(path)
             elif (identity := tree.store.identity(path)) not in seen and path.startswith(top):
                 seen.add(identity)
                 frontier.append((path, flavour))
@@ -224,7 +221,7 @@ async def survey(
             result.findings.append(Finding("stopped-early", tree.store.name(top), message))
             break
         if enough and visited + len(frontier) > enough and any(entry.kind == "image" for entry in result.entries):
-            result.skipped |= bool(frontier)
+            result.skipped += [path for path, _ in frontier]
             break
     return result
 

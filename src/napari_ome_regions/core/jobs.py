@@ -20,7 +20,7 @@ from napari_ome_regions.storage.loop import Cancel
 T = TypeVar("T")
 Box = tuple[range, ...]
 
-Progress = Callable[[float], None]
+Progress = Callable[[float], object]
 """Called, perhaps from other threads, with the share of the work that is done."""
 
 _WORKERS = min(8, (os.cpu_count() or 1) + 2)

@@ -43,6 +43,7 @@ def needs_image(labels: Pyramid) -> bool:
 
 def fit_to(labels: Pyramid, image: Pyramid) -> Pyramid:
     """`labels`, with whatever their own metadata leaves open taken from the image that they belong to."""
+    labels = _with_time_of(labels, image)
     if not needs_image(labels) or not labels.grid.space.keys() <= image.grid.space.keys():
         return labels
     if labels.basis == "edge":
@@ -72,6 +73,23 @@ def fit_to(labels: Pyramid, image: Pyramid) -> Pyramid:
         basis="stated" if image.has_units else labels.basis,
         affine=image.affine,
     ).noting("geometry-from-image", f"The labels have no voxel size in a unit, and take it from {image.name}.")
+
+
+def _with_time_of(labels: Pyramid, image: Pyramid) -> Pyramid:
+    """Labels for each time point of an image, with no clock of their own, follow the image's."""
+    if "t" not in labels.grid.axes or "t" not in image.grid.axes:
+        return labels
+    at, clock = labels.grid.axes.index("t"), image.grid.pick(["t"])
+    theirs = image.axes[image.grid.axes.index("t")]
+    if (
+        labels.axes[at].unit
+        or labels.grid.shape[at] != clock.shape[0]
+        or labels.grid.scale[at] not in (1, clock.scale[0])
+    ):
+        return labels
+    others = [axis for axis in labels.grid.axes if axis != "t"]
+    grids = [level.grid.pick(others).with_axis(at, clock.resized([level.shape[at]])) for level in labels.levels]
+    return replace(labels.with_grids(grids), axes=(*labels.axes[:at], theirs, *labels.axes[at + 1 :]))
 
 
 def _grid_of_same_volume(grid: Grid, image: Pyramid) -> Grid | None:
@@ -119,7 +137,8 @@ def placement_findings(labels: Pyramid, image: Pyramid) -> list[Finding]:
         return []
     fit = register(labels, image)
     own, reference = labels.grid, image.grid
-    extents = f"The labels span {labels.region.describe(labels.unit)}; {image.name} spans {image.region.describe(image.unit)}."
+    spans = [pyramid.region.describe(pyramid.unit) for pyramid in (labels, image)]
+    extents = f"The labels span {spans[0]}; {image.name} spans {spans[1]}."
     found = {}
     if fit.relation in ("apart", "overlapping"):
         found["labels-outside"] = (

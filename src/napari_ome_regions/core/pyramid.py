@@ -163,7 +163,7 @@ class Pyramid:
         unknown = [axis.name for axis in self.axes if axis.name in region.spans and not axis.unit]
         if unknown:
             raise RegionError(
-                f"{self.name} has no voxel size along {', '.join(unknown)}, so it cannot be cut in µm. Give a voxel size first."
+                f"{self.name} has no voxel size along {', '.join(unknown)}. Give it one, and it can be cut in µm."
             )
         if not region.spans:
             return region

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from xml.etree import ElementTree
 
 import numpy as np
@@ -17,6 +17,8 @@ from napari_ome_regions.errors import OmeRegionsError, SourceError
 from napari_ome_regions.formats.fields import optional_number
 from napari_ome_regions.geometry.units import convert, micrometres_per
 from napari_ome_regions.text import format_shape, natural_order
+
+T = TypeVar("T")
 
 _TIFF = (".tif", ".tiff", ".btf", ".tf8")
 _PICTURES = (*_TIFF, ".png", ".jpg", ".jpeg", ".bmp")
@@ -70,7 +72,7 @@ def open_sections(path: Path) -> Sections:
     first, sample = _guarded(files[0], lambda: section(0))
 
     def plane(number: int) -> Block:
-        block: Block = _guarded(files[number], lambda: section(number))[1]
+        block = _guarded(files[number], lambda: section(number))[1]
         if (block.shape, block.dtype) != (sample.shape, sample.dtype):
             raise SourceError(
                 f"{files[number]} is {format_shape(block.shape)} {block.dtype}, but {files[0].name} is "
@@ -82,7 +84,7 @@ def open_sections(path: Path) -> Sections:
     return Sections(axes, (len(files), *sample.shape), sample.dtype, sample.ndim, plane, first.voxel_size)
 
 
-def _guarded(path: Path, read: Callable[[], Any]) -> Any:
+def _guarded(path: Path, read: Callable[[], T]) -> T:
     try:
         return read()
     except OmeRegionsError:

@@ -17,7 +17,8 @@ def link_to(
 ) -> tuple[str, list[str]]:
     """A Neuroglancer link to the remote ones among (pyramid, name, visible), and the names that it leaves out."""
     listed: dict[str, ViewLayer] = {}
-    left_out, sizes = [], {}
+    left_out = []
+    sizes: dict[str, float] = {}
     for pyramid, name, visible in layers:
         if not pyramid.address or pyramid.address.is_local or pyramid.cut_by:
             left_out.append(name)

@@ -146,21 +146,21 @@ def open_pyramid(
     return container.open(choices[0].path, kind=kind, voxel_size=voxel_size, cancel=cancel)
 
 
-def _candidates(container: Container, cancel: Cancel | None) -> tuple[tuple[Entry, ...], bool]:
-    """What one might mean by a container, and whether it may hold more."""
+def _candidates(container: Container, cancel: Cancel | None) -> tuple[tuple[Entry, ...], set[str]]:
+    """What one might mean by a container, and the places in it that may hold more."""
     quick = container.images(cancel)
-    entries, more = quick.entries, quick.skipped or bool(quick.findings)
+    entries, rest = quick.entries, {*quick.skipped, *(finding.code for finding in quick.findings)}
     # An image that could not be fetched may be the one that was meant.
     if failure := next((error for error in quick.errors if type(error) is ReadError), None):
         raise failure
     if not entries:
-        entries, more = container.find(cancel=cancel), bool(container.findings)
+        entries, rest = container.find(cancel=cancel), {finding.code for finding in container.findings}
     if not entries:
         stopped = "".join(f" {finding.message}" for finding in container.findings)
         raise SourceError(f"{container.source} holds no pyramid or image array.{stopped}")
     own = [entry for entry in entries if not entry.path or entry.path.startswith("multiscale[")]
     choices = own[:1] or [entry for entry in entries if entry.role == "images"] or entries
-    return tuple(choices), more or len(choices) < len(entries)
+    return tuple(choices), rest | ({entry.path for entry in entries} - {entry.path for entry in choices})
 
 
 def prepare(
@@ -174,21 +174,21 @@ def prepare(
     if view := view_of(source, storage_options, cancel):
         return _prepare_view(view, storage_options, cancel)
     container = open_container(source, storage_options=storage_options, cancel=cancel)
-    choices, more = _candidates(container, cancel)
+    choices, rest = _candidates(container, cancel)
     if len(choices) > 1 and container.is_scene(cancel):
         return Opening(container, tuple(container.open(entry.path, cancel=cancel) for entry in choices))
     if len(choices) > 1:
         return Opening(container, choices=choices, more=True)
     opening = prepare_entry(container, choices[0].path, voxel_size=voxel_size, cancel=cancel)
     if opening.subject and opening.subject.is_labels:
-        return replace(opening, container=container.whole(cancel), more=more or len(opening.pyramids) > 1)
+        return replace(opening, container=container.whole(cancel), more=bool(rest) or len(opening.pyramids) > 1)
     labels, failed = container.linked_labels(opening.pyramids[0], cancel)
     image = opening.pyramids[0]
-    if image.address == container.address and "/" not in choices[0].path and labels:
-        more = bool(failed)
-    if " " not in image.name or len(image.levels) > 1:
+    if labels and not failed and image.address:
+        rest.discard(join(image.address.path, "labels"))
+    if image.address and image.address.name != image.levels[0].name:  # a single level keeps its name
         image = replace(image, name=image.dataset)
-    return Opening(container, (image, *labels), more=more, subject=image, notices=tuple(map(str, failed)))
+    return Opening(container, (image, *labels), more=bool(rest), subject=image, notices=tuple(map(str, failed)))
 
 
 def prepare_entry(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import mmap
 import operator
 import time
 from abc import ABC, abstractmethod
@@ -210,7 +211,7 @@ class Stored(Voxels):
         return runs
 
     def read(self, selection: Selection, reading: Reading) -> Block:
-        out = np.empty([len(pick) for pick in selection], self.dtype)
+        out = _allocate(tuple(map(len, selection)), self.dtype)
         if not out.size:
             return out
         runs = [self._runs(axis, pick) for axis, pick in enumerate(selection)]
@@ -243,10 +244,10 @@ class Stored(Voxels):
                 end // size if end < length else -1
                 for end, size, length in zip(ends, self.layout.chunks, self.shape, strict=True)
             ]
-            for index in places:
-                if (held := carry.get((self.chunks.token, index))) is not None:
-                    deliver(index, held if held.size else ABSENT)
-                    indexes.remove(index)
+            carried = {index: held for index in indexes if (held := carry.get((self.chunks.token, index))) is not None}
+            for index, held in carried.items():
+                deliver(index, held if held.size else ABSENT)
+            indexes = [index for index in indexes if index not in carried]
         wanted = claim(self.chunks, indexes, reading.urgency, deliver)
         try:
             if reading.on_miss and not wanted.done.is_set():
@@ -271,6 +272,13 @@ class Stored(Voxels):
     @property
     def _name(self) -> str:
         return self.connection.store.name(self.path)
+
+
+def _allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Block:
+    """numpy asks for huge pages, and on virtual machines first touching those can take longer than decoding."""
+    if (nbytes := math.prod(shape) * dtype.itemsize) < 2**28:
+        return np.empty(shape, dtype)
+    return np.frombuffer(mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY), dtype).reshape(shape)
 
 
 def _gather(chunk: Chunk, source: Sequence[slice | NDArray[np.intp]]) -> Block:

@@ -80,7 +80,7 @@ def _write_crop(group: zarr.Group, grid: Grid, name: str) -> None:
             array[:, -40:, -40:] = UNKNOWN
         kind = "instance_segmentation" if key == "mito" else "semantic_segmentation"
         encoding = {"absent": 0, "unknown": UNKNOWN} | ({} if key == "mito" else {"present": 1})
-        annotation = {"class_name": key, "annotation_type": {"type": kind, "encoding": encoding}}
+        annotation: dict[str, Any] = {"class_name": key, "annotation_type": {"type": kind, "encoding": encoding}}
         if key != "all":
             _write(group, key, array, grid, 2).attrs["cellmap"] = {"annotation": annotation}
         elif name != "crop3":  # as in real data, some crops have only their classes

@@ -73,7 +73,7 @@ class Grid:
 
     def centres(self, indexes: NDArray[np.float64]) -> NDArray[np.float64]:
         """The positions of rows of voxel indexes, which may be fractions."""
-        return indexes * np.array(self.scale) + np.array(self.translation)
+        return np.asarray(indexes * np.array(self.scale) + np.array(self.translation))
 
     def voxels_to(self, i: int, position: float) -> float:
         """How many voxels lie between the first outer edge and `position`."""

@@ -105,12 +105,14 @@ class Client:
         authorize: Authorize | None = None,
         final: int = 0,
     ) -> Response:
-        """Fetch `url`, which errors call `name`. Passing faults are retried; other statuses, and `final`, are returned."""
+        """Fetch `url`, which errors call `name`. Passing faults are retried, unless their status is `final`."""
         deadline = time.monotonic() + RETRY_SECONDS
         for attempt in range(ATTEMPTS):
             wait = random.uniform(0.5, 1) * min(0.04 * 2**attempt, 1.5)
             try:
                 response = await self._follow(url, name, limit, headers, authorize)
+            except ReadError:
+                raise
             except aiohttp.ClientSSLError:
                 cause = "its certificate is not trusted (name your CA in SSL_CERT_FILE)"
                 break

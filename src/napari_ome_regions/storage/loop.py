@@ -8,12 +8,13 @@ import concurrent.futures
 import contextlib
 import os
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 from napari_ome_regions.errors import CancelledError
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 THREADS = max(4, min(16, os.cpu_count() or 1))
 """For decoding and local reads. At least four, because network drives make threads wait."""
@@ -107,6 +108,19 @@ async def gather(work: Iterable[Awaitable[T]]) -> list[T]:
     finally:
         for task in tasks:
             task.cancel()
+
+
+async def map_bounded(work: Callable[[U], Awaitable[T]], items: Sequence[U], at_once: int) -> list[T]:
+    """`work` for each item, in order, without a waiting task for each of thousands."""
+    results: dict[int, T] = {}
+    queue = enumerate(items)
+
+    async def worker() -> None:
+        for number, item in queue:
+            results[number] = await work(item)
+
+    await gather(worker() for _ in items[:at_once])
+    return [results[number] for number in range(len(items))]
 
 
 async def on_own_thread(work: Callable[[], T]) -> T:

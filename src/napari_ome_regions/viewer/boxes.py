@@ -41,11 +41,18 @@ class Boxes:
         viewer = self._viewer
         if not self.is_shown:
             selected, ndim = list(viewer.layers.selection), len(space_axes(viewer))
+            extent = viewer.layers.extent
             self.layer = viewer.add_shapes(
-                ndim=ndim, name=self._name, units=viewer.layers.extent.units and viewer.layers.extent.units[-ndim:],
-                axis_labels=viewer.dims.axis_labels[-ndim:], scale=viewer.layers.extent.step[-ndim:],
-                blending="translucent_no_depth", opacity=1,
-            )  # fmt: skip
+                ndim=ndim,
+                name=self._name,
+                units=extent.units and extent.units[-ndim:],
+                axis_labels=viewer.dims.axis_labels[-ndim:],
+                scale=extent.step[-ndim:],
+                # napari shows no shape on a slice that lies exactly half way between two of the layer's steps.
+                translate=[start + 0.013 * step for start, _, step in viewer.dims.range[-ndim:]],
+                blending="translucent_no_depth",
+                opacity=1,
+            )
             self.layer.events.data.connect(self._on_data)
             self.layer.events.visible.connect(self._draw_soon)
             self._drawn = None
@@ -92,9 +99,9 @@ class Boxes:
             cut = all(spans[axis][0] <= at <= spans[axis][1] for axis, at in here.items() if axis in spans)
             for number, corners in enumerate(_EDGES if len(flat) == 3 else [_RECTANGLE]):
                 ends = [{axis: spans[axis][end] for axis, end in zip(flat, corner, strict=True)} for corner in corners]
-                shapes.append(
-                    np.array([[(here | point)[axis] for axis in axes] for point in ends]) / unit / layer.scale
-                )
+                world = np.array([[(here | point)[axis] for axis in axes] for point in ends]) / unit
+                data = (world - layer.translate) / layer.scale
+                shapes.append(np.where([axis in here for axis in axes], np.round(data), data))
                 colours.append(self._colour + ("ff" if cut else "55"))
                 names.append("" if number else plain(name))
         self._drawing = True
@@ -116,7 +123,9 @@ class Boxes:
             return
         if self._on_drag and self.layer.data and self._viewer.dims.ndisplay == 2:
             axes = space_axes(self._viewer)
-            corners = self.layer.data[-1] * self.layer.scale * world_unit(self._viewer).micrometres
+            corners = (self.layer.data[-1] * self.layer.scale + self.layer.translate) * world_unit(
+                self._viewer
+            ).micrometres
             spans = next(iter(self._regions.values())).spans | {
                 axis: (corners[:, n].min(), corners[:, n].max())
                 for n, (axis, i) in enumerate(axes.items())

@@ -47,8 +47,10 @@ def label_colormap(legend: Legend, dtype: np.dtype[Any], *, show_unknown: bool =
     if not colours:
         return None
     if dtype.itemsize == 1 or (legend.colours and max(colours) < 2**16):
-        others = dict(enumerate(_palette(min(limits.max + 1, 1024))))
-        return DirectLabelColormap(color_dict={**others, **colours, 0: "transparent", None: "lightgray"})
+        others: dict[int | None, Any] = dict(enumerate(_palette(min(limits.max + 1, 1024))))
+        return DirectLabelColormap(
+            color_dict=dict([*others.items(), *colours.items(), (0, "transparent"), (None, "lightgray")])
+        )
     # A direct colormap cannot hold large ids, but a cycle in which no two of them meet gives each its colour.
     # With a transparent id the cycle is as long as it can be, so that it hides no other.
     shortest = _LONGEST_CYCLE if any(colour[3] == 0 for colour in colours.values()) else max(251, 2 * len(colours))

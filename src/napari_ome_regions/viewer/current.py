@@ -31,7 +31,7 @@ def current_pyramid(layer: Any) -> Pyramid:
         {key: getattr(layer, key) for key in _STATE} | {"affine": layer.affine.affine_matrix},
         shown.pyramid.is_labels,
     )
-    if shown.channel is None:
+    if shown.channel is None or shown.pyramid.is_labels:
         return now
     was = shown.pyramid.channel(shown.channel).grid
     return (
@@ -53,8 +53,8 @@ def pyramids_of(layers: Sequence[LayerData]) -> list[Pyramid]:
 def pyramid_of(data: Any, state: dict[str, Any], is_labels: bool) -> Pyramid:
     name, ndim = str(state["name"]), len(state["scale"])
     arrays = list(data) if state.get("multiscale") else [data]
-    shown = state.get("metadata", {}).get(KEY)
-    shown = shown if isinstance(shown, Shown) and shown.grid.shape == arrays[0].shape else None
+    record = state.get("metadata", {}).get(KEY)
+    shown: Shown | None = record if isinstance(record, Shown) and record.grid.shape == arrays[0].shape else None
     labels = [str(label) for label in state.get("axis_labels") or ()]
     names = (
         shown.grid.axes

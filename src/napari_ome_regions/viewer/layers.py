@@ -1,7 +1,8 @@
 """A Pyramid as napari layers.
 
 napari has no transform per level. It assumes that every level covers level 0's box, which is false for odd-sized,
-cropped and strided pyramids. So it gets level 0 untouched, and each coarser level gathered onto the grid that it assumes.
+cropped and strided pyramids. So it gets level 0 untouched, and each coarser level gathered onto the grid that
+it assumes.
 """
 
 from __future__ import annotations
@@ -50,6 +51,10 @@ class Shown:
     screen: Screen | None = None
     """None where the voxels are in memory."""
 
+    def subject(self, layer: Any) -> object:
+        """The channels of an image are cut and saved together, and each label layer by itself."""
+        return layer if self.pyramid.is_labels else self.pyramid
+
     def __deepcopy__(self, memo: object) -> Shown:
         return self
 
@@ -78,6 +83,9 @@ def layers_of(
     pyramid: Pyramid, unit: LengthUnit | None = None, beside: Grid | None = None, cancel: Cancel | None = None
 ) -> list[LayerData]:
     """One layer per channel. `beside` is the grid of a layer whose axes these should line up with. Reads a little."""
+    if pyramid.dtype.kind == "b":
+        memory, pyramid = pyramid.levels[0].voxels, pyramid.with_type(np.dtype(np.uint8))
+        pyramid = pyramid.with_data(memory.block.view(np.uint8)) if isinstance(memory, InMemory) else pyramid
     grid = pyramid.grid
     count = grid.shape[grid.axes.index("c")] if "c" in grid.axes else 0
     split = count and (count <= MAX_CHANNEL_LAYERS or (pyramid.channels and count <= 4 * MAX_CHANNEL_LAYERS))
@@ -124,9 +132,6 @@ def _arranged(pyramid: Pyramid, level: Level, number: int, axes: Sequence[str]) 
 def _layer(
     pyramid: Pyramid, channel: int | None, unit: LengthUnit, beside: Grid | None, cancel: Cancel | None
 ) -> LayerData:
-    if pyramid.dtype.kind == "b":
-        memory, pyramid = pyramid.levels[0].voxels, pyramid.with_type(np.dtype(np.uint8))
-        pyramid = pyramid.with_data(memory.block.view(np.uint8)) if isinstance(memory, InMemory) else pyramid
     single = pyramid if channel is None else pyramid.channel(channel)
     axes = layer_axes(single)
     grid = pyramid.grid.pick(axes)

@@ -54,6 +54,11 @@ class Shortfall:
         for old in held:
             old.release()
 
+    def release(self) -> None:
+        claims, self.claims = self.claims, []
+        for held in claims:
+            held.release()
+
     def is_mended(self) -> bool:
         """Whether reading again would now give the voxels. Retries after a failure."""
         if self.claims and all(held.done.is_set() and not held.error for held in self.claims):
@@ -75,7 +80,7 @@ class Screen:
         self.wants_limits = False
         self.found_limits: tuple[float, float] | None = None
         self.on_miss: Callable[[], None] | None = None
-        """Starts on the other layers while this one waits. Set by the session, whose viewer will ask again for what arrives late."""
+        """Starts on the other layers while this one waits. Set by the session, which also redraws what comes late."""
 
     def arrays(self) -> list[LazyArray]:
         """What the layer holds. Tiles grow to the dask chunks, so those are the stored chunks here."""
@@ -91,7 +96,7 @@ class Screen:
     def _stripes(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Block:
         period = max(2, max(shape) // 40)
         diagonal = sum(np.ix_(*(np.arange(size, dtype=np.int16) for size in shape)))
-        return np.array(self.stripe).astype(dtype)[np.asarray(diagonal) // period % 2]
+        return np.asarray(np.array(self.stripe).astype(dtype)[np.asarray(diagonal) // period % 2])
 
     def show(self, number: int, selection: Selection, reading: Reading) -> Block:
         global _gave_up_at
@@ -108,12 +113,13 @@ class Screen:
         on_gui_thread = threading.current_thread() is threading.main_thread()
         if self.on_miss:
             reading.on_miss = self.on_miss if on_gui_thread else None
-            if any(shortfall.failure for shortfall in self.shortfalls.values()):
-                reading.deadline = time.monotonic() + PATIENCE_AFTER_FAILURE
-            elif not on_gui_thread and touched <= cache.limit // 2:
-                # One slice of the viewer is several reads, which together should wait only once.
-                now = time.monotonic()
-                reading.deadline = now + PATIENCE * (now - _gave_up_at > 0.1)
+            now, can_be_kept = time.monotonic(), touched <= cache.limit // 2
+            if any(shortfall.failure for shortfall in self.shortfalls.values()) and can_be_kept:
+                reading.deadline = now + PATIENCE_AFTER_FAILURE
+            elif now - _gave_up_at < 0.1 and can_be_kept:  # the reads of one slice wait only once between them
+                reading.deadline = now
+            elif not on_gui_thread and can_be_kept:
+                reading.deadline = now + PATIENCE
         shortfall = Shortfall(needs)
         if reading.deadline:
             shortfall.ask_again()  # keeps the requests alive past the deadline
@@ -125,6 +131,7 @@ class Screen:
             _gave_up_at = time.monotonic()
             coarse = None if shortfall.failure else self._from_coarser_level(number, selection)
             return block if coarse is None else coarse
+        shortfall.release()
         self._record(number, Shortfall(nothing_stored=True) if self.is_image and reading.nothing_stored else None)
         if self.wants_limits and not self.found_limits and reading.found_data:
             self.found_limits = limits_of(block, voxels.fill)
@@ -136,13 +143,17 @@ class Screen:
         kept = {n: old for n, old in self.shortfalls.items() if (n == coarsest) != (number == coarsest)}
         dropped = [old for n, old in self.shortfalls.items() if n not in kept]
         self.shortfalls = kept | ({number: shortfall} if shortfall else {})
-        for held in (held for old in dropped for held in old.claims):
-            held.release()
+        for old in dropped:
+            old.release()
+
+    def pause(self) -> None:
+        """Stop fetching for a layer that is hidden or gone."""
+        for shortfall in list(self.shortfalls.values()):
+            shortfall.release()
 
     def forget(self) -> None:
-        """Stop fetching for a layer that is hidden or gone."""
-        self._record(0, None)
-        self._record(len(self.levels) - 1, None)
+        self.pause()
+        self.shortfalls = {}
 
     def _check_size(self, shape: tuple[int, ...], dtype: np.dtype[Any], *, is_volume: bool) -> None:
         nbytes = math.prod(shape) * dtype.itemsize
@@ -153,7 +164,7 @@ class Screen:
         if too_large:
             raise TooLargeError(
                 f"{self.name} cannot be shown whole at this resolution: that is {format_shape(shape)} voxels "
-                f"({format_bytes(nbytes)}). Set the layer's resolution back to auto, and load a part in the Region dock."
+                f"({format_bytes(nbytes)}). Set its resolution back to auto, and load a part in the Region dock."
             )
 
     def _from_coarser_level(self, number: int, selection: Selection) -> Block | None:
@@ -186,7 +197,7 @@ class _OnScreen(Derived):
 
 
 def _napari_is_slicing() -> bool:
-    """Whether the caller's caller is napari, making a slice to draw. If this ever fails to see that, reads just raise."""
+    """Whether the caller's caller is napari, making a slice to draw. Should this miss it, failed reads just raise."""
     module = sys._getframe(2).f_globals.get("__name__", "")
     return bool(module.startswith("napari.layers.") and module.endswith(("slice", "scalar_field")))
 

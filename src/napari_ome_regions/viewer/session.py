@@ -101,18 +101,22 @@ class Session:
 
     def _on_inserted(self, event: Any) -> None:
         layer = event.value
+        if self.on_inserted:
+            self.on_inserted(layer)
+        else:
+            self.adopt(layer)
+
+    def adopt(self, layer: Any) -> None:
         if (shown := shown_by(layer)) and shown.screen:
             shown.screen.on_miss = self._fetch_visible
             layer.events.visible.connect(self._on_move)
             layer.events.set_data.connect(self._on_slice)
         self._align_sliders()
-        if self.on_inserted:
-            self.on_inserted(layer)
         self._on_move()
 
     def _on_removed(self, event: Any) -> None:
         if (shown := shown_by(event.value)) and shown.screen:
-            shown.screen.forget()
+            shown.screen.pause()
         if (viewer := self._viewer()) and not any(our_layers(viewer)):  # as when the viewer closes
             self._moved.stop()
             self._watch.stop()
@@ -174,11 +178,13 @@ class Session:
             if shown.screen is None:
                 continue
             if not layer.visible:
-                shown.screen.forget()
+                shown.screen.pause()
                 continue
             gaps = list(shown.screen.shortfalls.values())
             if layer.loaded and any(gap.is_mended() for gap in gaps):
                 shown.screen.forget()
+                if layer.ndim == 2 and layer.multiscale:  # napari keeps its coarsest level until the data changes
+                    layer.data = list(layer.data)
                 layer.refresh(extent=False)
             gap = _shortfall(layer, shown)
             waiting |= not layer.loaded or any(gap.claims or gap.failure for gap in gaps)

@@ -67,17 +67,20 @@ def hold_back(viewer: Any, opening: Opening, layers: Sequence[LayerData]) -> lis
     """
     viewer = unwrapped(viewer)
     session, was_empty = session_of(viewer), not viewer.layers
-    wanted = {options["metadata"][KEY]: options.get("visible", True) for _, options, _ in layers}
     added: list[Any] = []
 
     def on_inserted(layer: Any) -> None:
-        if shown_by(layer) in wanted:
+        # The caller of `viewer.open` may have replaced our metadata with its own, or our 0 with its own False.
+        shown = layers[len(added)][1]["metadata"][KEY]
+        if shown_by(layer) is shown or type(layer.visible) is int:
+            layer.metadata[KEY] = shown
             added.append(layer)
-        if len(added) == len(wanted):
+        session.adopt(layer)
+        if len(added) == len(layers):
             session.on_inserted = None
             _settle(viewer, opening, added, was_empty=was_empty)
-            # `viewer.open(..., visible=False)` replaces our 0 with its own False.
-            revealed = [layer for layer in added if wanted[layer.metadata[KEY]] and layer.visible is not False]
+            wanted = (options.get("visible", True) for _, options, _ in layers)
+            revealed = [layer for layer, yes in zip(added, wanted, strict=True) if yes and layer.visible is not False]
             session.fetch_for(revealed)
             for layer in added:
                 layer.visible = layer in revealed
@@ -108,8 +111,7 @@ def _settle(viewer: Any, opening: Opening, added: Sequence[Any], *, was_empty: b
     for layer in added:
         if hasattr(layer, "contrast_limits_range") and layer.dtype.kind in "iu" and layer.dtype.itemsize == 1:
             layer.contrast_limits_range = (min(0, layer.contrast_limits[0]), max(255, layer.contrast_limits[1]))
-    if pyramid.has_units:
-        viewer.canvas.overlays["scale_bar"].visible = True
+    viewer.canvas.overlays["scale_bar"].visible = True
     if was_empty:
         viewer.reset_view()
         if first.screen and math.inf > first.screen.budgets[-1] and _plane_bytes(first) > _FIRST_VIEW_BYTES:
@@ -118,11 +120,7 @@ def _settle(viewer: Any, opening: Opening, added: Sequence[Any], *, was_empty: b
             go_to(viewer, {axis: at for axis, at in pyramid.grid.middle.items() if axis == "z"})
     if opening.view.position:
         go_to(viewer, opening.view.position, opening.view.pixel_size)
-    elif (
-        (subject := opening.subject)
-        and subject.is_labels
-        and (not first.pyramid.is_labels or not _is_in(viewer, subject))
-    ):
+    elif (subject := opening.subject) and (_comes_along(pyramid, opening) or not _is_in(viewer, subject)):
         look_at(viewer, subject.region, None if subject.affine else subject.grid.middle)
     notices = list(opening.notices)
     for item in opening.pyramids:
@@ -156,7 +154,6 @@ def place_again(viewer: Any, layer: Any, image: Pyramid) -> None:
             other.metadata[KEY] = replace(shown, pyramid=pyramid, grid=grid)
             for name, value in placement(pyramid, grid, unit).items():
                 setattr(other, name, value)
-    viewer.canvas.overlays["scale_bar"].visible = True
     viewer.reset_view()
     go_to(viewer, {axis: at for axis, at in image.grid.middle.items() if axis == "z"})
 

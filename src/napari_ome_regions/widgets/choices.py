@@ -94,8 +94,7 @@ class Choices(QWidget):
 
     def follow_layers(self) -> None:
         ours = list(our_layers(self._viewer))
-        # The channels of an image are cut together, so only its first layer is listed.
-        sources = list({shown.pyramid: layer for layer, shown in reversed(ours)}.values())[::-1]
+        sources = list({shown.subject(layer): layer for layer, shown in reversed(ours)}.values())[::-1]
         labels = [layer for layer, shown in ours if shown.pyramid.is_labels]
         cut = [layer for layer, shown in ours if shown.pyramid.cut_by and layer not in self._label_layers]
         self._unticked = [layer for layer in labels if layer in self._unticked or layer in cut]

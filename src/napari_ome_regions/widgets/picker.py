@@ -132,7 +132,7 @@ class Picker(Dock):
 
     def _on_entry(self, entry: Entry) -> None:
         self.tree.put(entry)
-        if len(self.tree.entries) < 50 or self.search.text():
+        if len(self.tree.entries) < 50 or len(self.tree.entries) % 500 == 0:
             self._settle_tree(sort=False)
 
     def _settle_tree(self, *, sort: bool = True) -> None:

@@ -154,7 +154,7 @@ class RegionDock(Dock):
 
     def _parts(self) -> Sequence[Pyramid]:
         """The chosen region: as it was loaded and perhaps painted, or else from its source."""
-        layers = {layer.metadata[KEY].pyramid: layer for layer in self._in_memory()}
+        layers = {layer.metadata[KEY].subject(layer): layer for layer in self._in_memory()}
         return [current_pyramid(layer) for layer in layers.values()] or self.choices.plan.parts
 
     @_action

@@ -47,7 +47,9 @@ def chunking(axes: Sequence[str], shape: Sequence[int], itemsize: int) -> tuple[
     side = 64 if len(space) == 3 and shape[space[0]] >= 32 else 256 if len(space) == 3 else 512
     chunks = [min(side, size) if i in space else 1 for i, size in enumerate(shape)]
     block = list(chunks)
-    while math.prod(block) * itemsize * 2 <= _SHARD_BYTES and (short := [i for i in space if block[i] < shape[i]]):
+    while math.prod(block) * 2 <= min(256**3, _SHARD_BYTES // itemsize) and (
+        short := [i for i in space if block[i] < shape[i]]
+    ):
         axis = min(reversed(short), key=block.__getitem__)
         block[axis] = min(2 * block[axis], -(-shape[axis] // chunks[axis]) * chunks[axis])
     return tuple(chunks), tuple(block)
@@ -112,10 +114,11 @@ def write_array(
     """The array as it is now stored, and whether the source had anything stored. `shapes` overrides `chunking`."""
     import zarr
     from numcodecs import Zstd
+    from zarr.codecs import ZstdCodec
 
     chunks, block = shapes or chunking(axes, source.shape, source.dtype.itemsize)
     options: dict[str, Any] = (
-        {"shards": block, "compressors": zarr.codecs.ZstdCodec(level=_ZSTD_LEVEL), "dimension_names": list(axes)}
+        {"shards": block, "compressors": ZstdCodec(level=_ZSTD_LEVEL), "dimension_names": list(axes)}
         if zarr_format == 3
         else {"compressors": Zstd(_ZSTD_LEVEL), "chunk_key_encoding": {"name": "v2", "separator": "/"}}
     )

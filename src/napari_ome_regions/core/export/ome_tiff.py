@@ -89,7 +89,7 @@ class _Writer:
                 file.seek(
                     self.offset + int(np.ravel_multi_index((*at, box[-2].start, 0), self.source.shape)) * dtype.itemsize
                 )
-                file.write(np.ascontiguousarray(rows, dtype))
+                file.write(np.ascontiguousarray(rows, dtype).data)
         return not reading.nothing_stored, largest
 
 

@@ -84,7 +84,7 @@ def check_target(
 
 @contextlib.contextmanager
 def staged(path: Path, recheck: Callable[[], object]) -> Iterator[Path]:
-    """A path to write to, which becomes `path` if the block succeeds. Its folder is scratch space, removed either way."""
+    """A path to write to, which becomes `path` if the block succeeds. Its folder is scratch space."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         scratch = Path(tempfile.mkdtemp(prefix=f".{path.name[:100]}.", suffix=".partial", dir=path.parent))
