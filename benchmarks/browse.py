@@ -1,6 +1,7 @@
 """One reader in one real napari window. Each clock stops when the layers hold the right pixels. Prints JSON."""
 
 import argparse
+import gc
 import json
 import os
 import statistics
@@ -152,6 +153,8 @@ def run(options):
     voxel = np.array(layer.level_shapes[0]) // 2
     window.timed(lambda: window.move(layer, voxel, zoom=True), draw=True)
     window.pause(2)
+    if os.environ.get("NAPARI_ASYNC"):  # as `ome-regions view` does
+        gc.freeze()
     window.watch_for_blocks()
     before = totals(options.base) if "://" in options.base else None
     jumps, seen = [], set()

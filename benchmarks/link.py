@@ -13,11 +13,13 @@ from urllib.parse import unquote
 
 from volumes import VOLUMES
 
+_TOTALS = "not over the link"
+
 
 class Link:
     def __init__(self, folder, delay, bits_per_second):
         self.folder, self.delay, self.rate = Path(folder), delay, bits_per_second / 8
-        self.free_at = 0.0
+        self.free_at, self.wire = 0.0, asyncio.Lock()
         self.totals = {"requests": 0, "bytes": 0}
         self.pool = {}
 
@@ -39,7 +41,7 @@ class Link:
         request, *lines = head.decode().split("\r\n")
         method, path, _ = request.split()
         if path == "/totals":
-            return "200 OK", "", json.dumps(self.totals).encode(), method
+            return _TOTALS, "", json.dumps(self.totals).encode(), method
         if (body := self.content(unquote(path.partition("?")[0]))) is None:
             return "404 Not Found", "", b"", method
         span = next((line.partition("=")[2] for line in lines if line.lower().startswith("range:")), None)
@@ -60,17 +62,23 @@ class Link:
         with contextlib.suppress(ConnectionError, asyncio.IncompleteReadError), contextlib.closing(writer):
             while True:
                 status, extra, body, method = self.reply(await reader.readuntil(b"\r\n\r\n"))
+                if status == _TOTALS:
+                    writer.write(b"HTTP/1.0 200 OK\r\n\r\n" + body)
+                    return
                 await asyncio.sleep(self.delay)
                 writer.write(f'HTTP/1.1 {status}\r\nETag: "1"\r\n{extra}Content-Length: {len(body)}\r\n\r\n'.encode())
                 self.totals["requests"] += 1
                 # Replies share the wire a piece at a time, and one whose client has hung up stops using it.
                 for start in range(0, len(body) * (method != "HEAD"), 2**18):
-                    if reader.at_eof():
-                        return
                     piece = body[start : start + 2**18]
-                    self.free_at = max(self.free_at, time.monotonic()) + len(piece) / self.rate
+                    async with self.wire:
+                        if reader.at_eof() or writer.is_closing():
+                            return
+                        # Time that a sleep overshot is made up for, or the link would be slower than it says.
+                        self.free_at = max(self.free_at, time.monotonic() - 0.004) + len(piece) / self.rate
+                        if (wait := self.free_at - time.monotonic()) > 0:
+                            await asyncio.sleep(wait)
                     self.totals["bytes"] += len(piece)
-                    await asyncio.sleep(self.free_at - time.monotonic())
                     writer.write(piece)
                 await writer.drain()
 

@@ -73,11 +73,20 @@ def wide(folder, url, _):
             ("as above", url, "hela"),
             ("128³ chunks", url, "chunks128"),
             ("sharded v3", url, "sharded"),
-            ("uint64 labels", url, "ids"),
+            ("uint64 labels, ids up to 50,000", url, "small-ids"),
+            ("uint64 labels, ids up to 2⁶³", url, "ids"),
             ("5D, two channels", url, "light"),
             ("rolled axes", url, "hela", "--rolled"),
             ("49645 × 21451 × 23601, 15 levels", url, "liver"),
-            ("EM and three label layers", url, "hela", "mask0", "mask1", "mask2"),
+            (
+                "EM and three label layers, objects in a fifth of the chunks",
+                url,
+                "hela",
+                "sparse0",
+                "sparse1",
+                "sparse2",
+            ),
+            ("EM and three label layers, objects in every chunk", url, "hela", "mask0", "mask1", "mask2"),
             ("150 ms, 100 Mbit/s", slow, "hela"),
         ):
             ours, baseline = (child("browse.py", reader, *arguments) for reader in ("ours", "baseline"))

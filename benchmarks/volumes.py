@@ -24,7 +24,10 @@ class Volume:
     shard: int = 0
     """Chunks along each side of a shard."""
     dtype: str = "uint8"
-    labels: bool = False
+    labels: int = 0
+    """The largest id, for labels."""
+    sparse: bool = False
+    """Whether only a fifth of the chunks hold objects. The others are stored all the same."""
     linked: bool = True
     """False where there are too many chunks to link: then only the server, which knows the pool, can serve them."""
 
@@ -72,6 +75,7 @@ class Volume:
                 "compressors": {"id": "zstd", "level": 3},
                 "chunk_key_encoding": {"name": "v2", "separator": "/"},
             }
+        options["config"] = {"write_empty_chunks": True}
         prefix = ["c"] * bool(self.shard)
         (root / "pool").mkdir(parents=True)
         for number in range(self.pool_size):
@@ -118,10 +122,8 @@ class Volume:
 def _block(volume, number):
     random = np.random.default_rng(number)
     if volume.labels:  # boxes of 16³ voxels, a third of them objects
-        ids = random.integers(
-            1, np.iinfo(volume.dtype).max // 2, [size // 16 for size in volume.file_shape], volume.dtype
-        )
-        ids[random.random(ids.shape) > 1 / 3] = 0
+        ids = random.integers(1, volume.labels, [size // 16 for size in volume.file_shape], volume.dtype)
+        ids[random.random(ids.shape) > (0 if volume.sparse and number % 5 else 1 / 3)] = 0
         return np.kron(ids, np.ones((16,) * ids.ndim, volume.dtype))
     return (random.standard_normal(volume.file_shape, np.float32) * 20 + 128).clip(1, 255).astype(volume.dtype)
 
@@ -132,8 +134,10 @@ VOLUMES = {
         Volume("hela"),
         Volume("chunks128", chunk=(128,) * 3),
         Volume("sharded", shard=4),
-        Volume("ids", dtype="uint64", labels=True, linked=False),
-        *(Volume(f"mask{n}", labels=True, linked=False) for n in range(3)),
+        Volume("ids", dtype="uint64", labels=2**63 - 1, linked=False),
+        Volume("small-ids", dtype="uint64", labels=50_000, linked=False),
+        *(Volume(f"mask{n}", labels=127, linked=False) for n in range(3)),
+        *(Volume(f"sparse{n}", labels=127, sparse=True, linked=False) for n in range(3)),
         Volume(
             "light", shape=(20, 2, 200, 4096, 4096), chunk=(1, 1, 1, 512, 512), levels=4, dtype="uint16", linked=False
         ),

@@ -71,6 +71,17 @@ def test_the_cache_stays_within_its_limit(remote):
         assert 0 < cache.size <= 40 * 32**3
 
 
+def test_uniform_and_small_ids_take_little_room_and_come_back_whole(tmp_path):
+    ids = np.full((32, 32, 128), 2**60, "uint64")
+    ids[..., 32:64], ids[..., 64:] = DATA[:32, 64:96, :32], 2**60 + 1
+    ids[7, 7, 40], ids[9, 9, 70] = 70_000, 5  # both between the voxels that are sampled
+    data = omr.open_pyramid(stores.write_image(tmp_path / "a.zarr", ids)).levels[0].data
+    omr.set_cache_bytes(0)
+    omr.set_cache_bytes(None)
+    np.testing.assert_array_equal([np.asarray(plane) for plane in data], ids)
+    assert 32**3 * (4 + 8) < cache.size < 32**3 * 13
+
+
 def test_bulk_reads_use_the_cache_but_do_not_flush_it(remote):
     server, image = remote()
     omr.set_cache_bytes(0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import os
 import subprocess
 import sys
@@ -70,6 +71,7 @@ def view(options: argparse.Namespace) -> None:
             remark(opening.notices)
         picker.browse(openings[0].container)
         if not options.screenshot:
+            gc.freeze()  # or each full garbage collection would stop the window to go through all of napari
             napari.run()
             return
         deadline, calm = time.monotonic() + _SCREENSHOT_SECONDS, 0

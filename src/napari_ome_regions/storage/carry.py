@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from napari_ome_regions.storage.cache import Cache
-from napari_ome_regions.storage.chunks import Chunk
+from napari_ome_regions.storage.chunks import Chunk, compact
 
 _MEMORY_BYTES = 2**27
 
@@ -37,9 +37,9 @@ class Carry:
             return None
 
     def keep(self, key: Hashable, chunk: Chunk, *, is_local: bool) -> None:
-        size = chunk.nbytes if any(chunk.strides) else 0
         if key in self._files or self._memory.get(key) is not None:
             return
+        chunk, size = compact(chunk)
         if is_local or self._memory.size + 2 * size < _MEMORY_BYTES:
             self._memory.put(key, chunk, size)
         else:

@@ -78,13 +78,9 @@ class Chunks:
 
     def _decode(self, key: str, data: bytes | memoryview, index: Index) -> Chunk | CorruptDataError:
         try:
-            chunk = self.encoding.decode(data, index)
+            return self.encoding.decode(data, index)
         except ValueError as error:
             return CorruptDataError(f"The chunk {self.store.name(key)} is damaged: {error}.")
-        # Label volumes are mostly uniform chunks, which need not take room in the cache.
-        if len(data) * 100 < chunk.nbytes and chunk.dtype.kind in "iub" and chunk.min() == chunk.max():
-            return np.broadcast_to(chunk.flat[0], chunk.shape)
-        return chunk
 
     async def load(self, indexes: Sequence[Index], emit: Emit, vacate: Callable[[], None]) -> None:
         """Call `emit` once for each chunk, from any thread, and `vacate` once no more bytes are on their way."""
@@ -136,7 +132,7 @@ class ShardedChunks(Chunks):
         super().__init__(store, path, encoding)
         self._per_file = per_file
         self._requests: Shared[tuple[Chunk, str | None]] = Shared()
-        self.batch = max(1, store.slots // (2 if store.batch == 1 else 4) // self.slots)
+        self.batch = max(1, (64 if store.batch == 1 else store.batch) // self.slots)
 
     def group(self, index: Index) -> Index:
         return tuple(i // n for i, n in zip(index, self._per_file, strict=True))
@@ -205,6 +201,19 @@ class ShardedChunks(Chunks):
             await self._check_source()
         _shard_indexes.put((self.token, key), entry, entry[0].nbytes)
         return entry
+
+
+def compact(chunk: Chunk) -> tuple[Chunk, int]:
+    """The same values in less room, and that room. Most label chunks are uniform, and most wide ids are small."""
+    if chunk.dtype.kind == "f" or not chunk.size:
+        return chunk, chunk.nbytes
+    values = chunk.ravel("K")
+    sample = values[::997]
+    if (sample == values[0]).all() and values.min() == values.max():
+        return np.broadcast_to(values[0], chunk.shape), 0
+    if chunk.dtype.kind == "u" and chunk.itemsize > 2 and np.min_scalar_type(sample.max()) != chunk.dtype:
+        chunk = chunk.astype(np.min_scalar_type(values.max()), copy=False)
+    return chunk, chunk.nbytes
 
 
 def _cube_first(index: Index) -> tuple[Index, Index]:

@@ -24,6 +24,7 @@ from yarl import URL
 
 from napari_ome_regions.errors import ReadError
 from napari_ome_regions.storage.loop import at_exit
+from napari_ome_regions.storage.store import Store
 
 STALL_SECONDS = 8.0
 """How long a connection may deliver nothing. A slow link that delivers anything is never cut off."""
@@ -66,7 +67,7 @@ def is_metadata_host(host: str) -> bool:
 @functools.cache
 def _session(loop: asyncio.AbstractEventLoop) -> aiohttp.ClientSession:
     session = aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, limit_per_host=128, keepalive_timeout=60),
+        connector=aiohttp.TCPConnector(limit=0, limit_per_host=Store.slots, keepalive_timeout=60),
         cookie_jar=aiohttp.DummyCookieJar(),
         headers={"User-Agent": "napari-ome-regions"},
         read_bufsize=2**20,

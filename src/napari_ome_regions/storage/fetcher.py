@@ -18,8 +18,11 @@ import psutil
 
 from napari_ome_regions.errors import CancelledError, CorruptDataError
 from napari_ome_regions.storage.cache import Cache
-from napari_ome_regions.storage.chunks import Chunk, Chunks, Index
+from napari_ome_regions.storage.chunks import Chunk, Chunks, Index, compact
 from napari_ome_regions.storage.loop import event_loop
+
+
+_GIVE_WAY_SECONDS = 0.007
 
 
 class Urgency(enum.IntEnum):
@@ -49,6 +52,7 @@ class Claim:
         self.urgency = urgency
         self.deliver = deliver
         self.waiting: dict[Index, _Pending] = {}
+        self.queue: deque[_Pending] = deque()
         self.damaged: list[Index] = []
         self.error: BaseException | None = None
         self.done = threading.Event()
@@ -75,15 +79,20 @@ class _Batch:
         self.slots = len(members) * self.chunks.slots
         self.task: asyncio.Task[None] | None = None
 
+    @property
+    def is_unwanted(self) -> bool:
+        return bool(self.members) and not any(pending.claims for pending in self.members.values())
+
 
 class _Lane:
     """The queue of one drive or server, so that a stalled one holds up no other."""
 
     def __init__(self) -> None:
-        self.queues: list[deque[_Pending]] = [deque() for _ in Urgency]
+        self.queues: list[deque[Claim]] = [deque() for _ in Urgency]
         self.running: set[_Batch] = set()
         self.busy = 0
         self.visible = 0
+        self.has_released = False
 
 
 class _Fetcher:
@@ -92,6 +101,17 @@ class _Fetcher:
         self._pending: dict[tuple[str, Index], _Pending] = {}
         self._lanes: dict[object, _Lane] = {}
         self._loop = event_loop()
+        self._resume = threading.Event()
+
+    def give_way(self) -> None:
+        lanes = list(self._lanes.values())
+        if any(lane.running for lane in lanes) and not any(lane.visible for lane in lanes) and self._resume.is_set():
+            self._resume.clear()
+            self._loop.call_soon_threadsafe(self._rest)
+
+    def _rest(self) -> None:
+        self._resume.wait(_GIVE_WAY_SECONDS)
+        self._resume.set()
 
     def _lane(self, chunks: Chunks) -> _Lane:
         return self._lanes.get(chunks.store.address) or self._lanes.setdefault(chunks.store.address, _Lane())
@@ -99,6 +119,7 @@ class _Fetcher:
     def enqueue(self, claim: Claim, indexes: Sequence[Index]) -> list[tuple[Index, Chunk]]:
         """Queue the chunks, except those that have reached the cache by now, which are returned."""
         chunks, lane, arrived = claim.chunks, self._lane(claim.chunks), []
+        self._resume.set()
         with self._lock:
             for index in indexes:
                 key = chunks.token, index
@@ -111,7 +132,8 @@ class _Fetcher:
                 pending.keep |= claim.urgency != Urgency.BULK
                 claim.waiting[index] = pending
                 if pending.batch is None:
-                    lane.queues[claim.urgency].append(pending)
+                    claim.queue.append(pending)
+            lane.queues[claim.urgency].append(claim)
             lane.visible += len(claim.waiting) * (claim.urgency == Urgency.VISIBLE)
             if not claim.waiting:
                 claim.done.set()
@@ -123,6 +145,8 @@ class _Fetcher:
             return
         lane = self._lane(claim.chunks)
         with self._lock:
+            claim.queue.clear()
+            lane.has_released = True
             for pending in list(claim.waiting.values()):
                 if claim in pending.claims:
                     pending.claims.remove(claim)
@@ -141,7 +165,7 @@ class _Fetcher:
 
     def _pump(self, lane: _Lane) -> None:
         with self._lock:
-            if lane.visible or not any(lane.queues[: Urgency.AHEAD]):
+            if lane.has_released:
                 self._drop_unwanted(lane)
             for urgency, queue in zip(Urgency, lane.queues, strict=True):
                 if urgency == Urgency.AHEAD and lane.visible:
@@ -157,7 +181,8 @@ class _Fetcher:
                     break
 
     def _drop_unwanted(self, lane: _Lane) -> None:
-        for batch in [batch for batch in lane.running if not any(p.claims for p in batch.members.values())]:
+        lane.has_released = False
+        for batch in [batch for batch in lane.running if batch.is_unwanted]:
             self._retire(lane, batch)
             if batch.task:
                 self._loop.call_soon_threadsafe(batch.task.cancel)
@@ -170,22 +195,22 @@ class _Fetcher:
                 del self._pending[batch.chunks.token, index]
             batch.members = {}
 
-    def _take(self, lane: _Lane, queue: deque[_Pending], urgency: Urgency) -> list[_Pending]:
+    def _take(self, lane: _Lane, claims: deque[Claim], urgency: Urgency) -> list[_Pending]:
+        """The next batch, if there is room. Visible claims take turns, so that layers load side by side."""
         members: list[_Pending] = []
-        while queue:
-            pending = queue[0]
-            chunks = pending.chunks
-            if pending.batch or pending in members or all(claim.urgency > urgency for claim in pending.claims):
-                queue.popleft()
-                continue
-            if members:
-                first = members[0]
-                alike = chunks is first.chunks and chunks.group(pending.index) == chunks.group(first.index)
-                if not alike or len(members) >= chunks.batch:
-                    break
-            elif lane.busy >= _share(chunks, urgency):
+        while claims and not members:
+            chunks, queue = claims[0].chunks, claims[0].queue
+            if queue and lane.busy >= _share(chunks, urgency):
                 break
-            members.append(queue.popleft())
+            while queue and len(members) < chunks.batch:
+                if members and chunks.group(queue[0].index) != chunks.group(members[0].index):
+                    break
+                if (pending := queue.popleft()).batch is None:
+                    members.append(pending)
+            if not queue:
+                claims.popleft()
+            elif urgency == Urgency.VISIBLE:
+                claims.rotate(-1)
         return members
 
     async def _load(self, lane: _Lane, batch: _Batch) -> None:
@@ -206,13 +231,16 @@ class _Fetcher:
         self._pump(lane)
 
     def _settle(self, batch: _Batch, index: Index, outcome: Chunk | Exception) -> None:
+        size = None
+        if not isinstance(outcome, Exception) and (pending := batch.members.get(index)) and pending.keep:
+            outcome, size = compact(outcome)
         with self._lock:
             if (pending := batch.members.pop(index, None)) is None:
                 return
             key = batch.chunks.token, index
             del self._pending[key]
             if pending.keep and not isinstance(outcome, Exception):
-                cache.put(key, outcome, outcome.nbytes if any(outcome.strides) else 0)
+                cache.put(key, outcome, outcome.nbytes if size is None else size)
             claims, pending.claims = pending.claims, []
         for claim in claims:
             try:
@@ -234,7 +262,7 @@ def _share(chunks: Chunks, urgency: Urgency) -> int:
     """The slots that work of some urgency may fill. Looking ahead leaves the GUI a core and the link room."""
     store = chunks.store
     if urgency == Urgency.AHEAD:
-        return max(1, store.slots // 3) if store.batch == 1 else 1
+        return max(1, store.slots // 4) if store.batch == 1 else 1
     return store.slots
 
 
@@ -243,6 +271,14 @@ _fetchers: dict[int, _Fetcher] = {}
 
 def _fetcher() -> _Fetcher:
     return _fetchers.get(os.getpid()) or _fetchers.setdefault(os.getpid(), _Fetcher())
+
+
+def give_way() -> None:
+    """Hold up the I/O thread for a moment, unless something visible is loading.
+
+    It shares the interpreter with the GUI, and fetching ahead would otherwise double the time of a slice.
+    """
+    _fetcher().give_way()
 
 
 def is_cached(chunks: Chunks, index: Index) -> bool:

@@ -42,8 +42,8 @@ class Listing:
 class Store(ABC):
     """All that lies under one drive, server or bucket. Keys are the paths of addresses."""
 
-    slots = 128
-    """How many chunks are worth having on their way at once."""
+    slots = 192
+    """How many chunks are worth having on their way at once. macOS allows a process 256 open files."""
     batch = 1
     """How many separate files are best read in one go."""
 

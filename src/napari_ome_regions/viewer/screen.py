@@ -23,10 +23,10 @@ from napari_ome_regions.core.lazy import LazyArray, basic_view, read_now
 from napari_ome_regions.core.plan import TEXTURE_LIMIT
 from napari_ome_regions.core.voxels import Block, Derived, Need, Reading, Selection, Voxels, indexes_of
 from napari_ome_regions.errors import TooLargeError
-from napari_ome_regions.storage.fetcher import Claim, Urgency, cache, claim, is_cached
+from napari_ome_regions.storage.fetcher import Claim, Urgency, cache, claim, give_way, is_cached
 from napari_ome_regions.text import format_bytes, format_shape
 
-PATIENCE = 1.0
+PATIENCE = 0.75
 """Seconds that async slicing waits for a view. Its one thread must get back to newer views, and to closing."""
 PATIENCE_AFTER_FAILURE = 0.05
 RETRY_SECONDS = 2.0
@@ -100,6 +100,7 @@ class Screen:
 
     def show(self, number: int, selection: Selection, reading: Reading) -> Block:
         global _gave_up_at
+        give_way()
         voxels = self.levels[number]
         shape = tuple(map(len, selection))
         needs = list(voxels.needs(selection))
