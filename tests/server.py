@@ -8,6 +8,7 @@ import html
 import socket
 import threading
 import time
+import urllib.request
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -20,6 +21,16 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def wait_for(url):
+    """Until a server in another process has started."""
+    for _ in range(300):
+        try:
+            return urllib.request.urlopen(url).close()
+        except OSError:
+            time.sleep(0.1)
+    raise TimeoutError(url)
 
 
 @dataclass

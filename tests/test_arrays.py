@@ -4,6 +4,7 @@ import json
 import struct
 import zipfile
 
+import imagecodecs
 import numcodecs
 import numpy as np
 import pytest
@@ -39,6 +40,14 @@ def pixels(source):
 def test_zarr_v2_codecs(tmp_path, options):
     zarr.create_array(tmp_path / "a.zarr", data=DATA, chunks=(8, 8, 8), zarr_format=2, **options)
     np.testing.assert_array_equal(pixels(tmp_path / "a.zarr"), DATA)
+
+
+def test_chunks_that_are_pictures(tmp_path):
+    stores.write_json(
+        tmp_path / ".zarray", stores.array_document((23, 37), "<u2") | {"compressor": {"id": "imagecodecs_png"}}
+    )
+    (tmp_path / "0.0").write_bytes(imagecodecs.png_encode(DATA[9]))
+    np.testing.assert_array_equal(pixels(tmp_path), DATA[9])
 
 
 TURN = {"name": "transpose", "configuration": {"order": [2, 0, 1]}}

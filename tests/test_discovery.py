@@ -3,14 +3,12 @@ import shutil
 import subprocess
 import sys
 import threading
-import time
-import urllib.request
 
 import numpy as np
 import pytest
 import stores
 import zarr
-from server import free_port
+from server import free_port, wait_for
 
 import napari_ome_regions as omr
 
@@ -57,12 +55,7 @@ def test_pythons_own_server_which_ignores_range(tmp_path, version):
     command = [sys.executable, "-m", "http.server", str(port), "--bind", "127.0.0.1", "-d", tmp_path]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         try:
-            for _ in range(100):
-                try:
-                    urllib.request.urlopen(f"http://127.0.0.1:{port}").close()
-                    break
-                except OSError:
-                    time.sleep(0.1)
+            wait_for(f"http://127.0.0.1:{port}")
             for name in ("a%20b%23.zarr", "a b#.zarr"):
                 np.testing.assert_array_equal(omr.open_pyramid(f"http://127.0.0.1:{port}/{name}").levels[0].data, data)
         finally:

@@ -244,7 +244,7 @@ STACK = stores.noise((11, 301, 520), "uint16") * 500
         (
             {
                 "ome": True,
-                "compression": "zlib",
+                "compression": "lzw",
                 "metadata": {
                     "axes": "ZYX",
                     "PhysicalSizeZ": 0.04,

@@ -2,6 +2,7 @@
 
 import copy
 import json
+from urllib.parse import parse_qs
 
 import ngff_zarr
 import numpy as np
@@ -464,10 +465,24 @@ def test_cloud_addresses(monkeypatch, text, expected):
     assert str(parse_address(text)) == expected
 
 
-def test_an_azure_listing_is_read():
-    from napari_ome_regions.storage.listing import parse_bucket_page
+def test_google_storage_is_listed_and_read(cell, serve, monkeypatch):
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", serve(cell.parents[2], listing="s3").url)
+    assert np.asarray(omr.open_pyramid("gs://janelia-cosem-datasets/jrc_hela-2").levels[2].data).max() == 200
 
-    blobs = "<BlobPrefix><Name>a.zarr/em/</Name></BlobPrefix><Blob><Name>a.zarr/.zgroup</Name></Blob>"
-    page = f"\ufeff<EnumerationResults><Blobs>{blobs}</Blobs><NextMarker>2</NextMarker></EnumerationResults>"
-    listing, token = parse_bucket_page(page.encode(), "a.zarr/")
-    assert (listing.folders, listing.files, token) == (("em",), (".zgroup",), "2")
+
+def test_azure_is_listed_page_by_page_with_its_token(cell, serve, monkeypatch):
+    server = serve(cell.parents[1], listing=None)
+
+    def azure(request):
+        query = {name: values[0] for name, values in parse_qs(request.query).items()}
+        if query.get("sig") != "dummy" or "comp" not in query:
+            return None if "sig" in query else 403
+        folders = sorted(item.name for item in (cell.parent / query["prefix"]).iterdir() if item.is_dir())
+        at = int(query.get("marker", 0))
+        page = f"<Blobs><BlobPrefix><Name>{query['prefix']}{folders[at]}/</Name></BlobPrefix></Blobs>"
+        page += f"<NextMarker>{at + 1 if folders[at + 1 :] else ''}</NextMarker>"
+        return 200, {}, f"\ufeff<EnumerationResults>{page}</EnumerationResults>".encode()
+
+    server.fault = azure
+    monkeypatch.setenv("http_proxy", server.url)  # so the name is never looked up
+    assert len(omr.open_container("http://lab.blob.invalid/jrc_hela-2/jrc_hela-2.zarr?sig=dummy").find()) == 4

@@ -4,10 +4,12 @@ import threading
 import numpy as np
 import pytest
 import stores
-from gui import PLUGIN, click, dock, double_click, open_in, picture, settle, tick, type_into
+from gui import LEFT, PLUGIN, canvas_widget, click, dock, double_click, open_in, picture, settle, tick, type_into
 from napari.layers import Image, Labels
 from napari.settings import get_settings
-from qtpy.QtCore import Qt
+from napari.utils.notifications import notification_manager
+from qtpy.QtCore import QMimeData, QPointF, Qt, QUrl
+from qtpy.QtGui import QDropEvent
 from qtpy.QtWidgets import QApplication, QFileDialog
 from test_openorganelle import STATE, VIEWER, ZARR, both_copies  # noqa: F401
 
@@ -129,6 +131,31 @@ def test_bad_input_gets_one_message_and_changes_nothing(qtbot, viewer, picker, t
         assert picker.status.textFormat() == Qt.TextFormat.PlainText
         assert names(viewer) == ["jrc_hela-2"]
         assert stores.EM in picker.tree.rows
+
+
+def test_a_drop_opens_and_a_bad_one_gets_one_notice(qtbot, viewer, cell, tmp_path):
+    (tmp_path / "zarr.json").write_text("{oops")
+    target = canvas_widget(dock(viewer, "Container"))
+    while not target.acceptDrops():
+        target = target.parentWidget()
+    notification_manager.records.clear()
+    for path in (tmp_path / "zarr.json", cell / stores.EM / ".zattrs"):
+        data = QMimeData()
+        data.setUrls([QUrl.fromLocalFile(str(path))])
+        target.dropEvent(
+            QDropEvent(QPointF(9, 9), Qt.DropAction.CopyAction, data, LEFT, Qt.KeyboardModifier.NoModifier)
+        )
+    settle(qtbot, viewer)
+    assert names(viewer) == ["jrc_hela-2"]
+    (notice,) = notification_manager.records
+    assert notice.message.startswith(f"{tmp_path / 'zarr.json'} is not valid JSON")
+
+
+def test_a_plate_is_a_tree_of_wells_under_its_overview(qtbot, viewer, tmp_path):
+    stores.write_plate(tmp_path / "p.zarr")
+    assert [layer.data.shape for layer in open_in(qtbot, viewer, tmp_path / "p.zarr")] == [(128, 144)] * 2
+    field = dock(viewer, "Container").tree.rows["B/3/f"]
+    assert [row.text(0) for row in (field, field.parent(), field.parent().parent())] == ["f", "B/3", "p"]
 
 
 def test_browsing_and_recent_addresses_without_secrets(qtbot, viewer, cell, serve, monkeypatch):

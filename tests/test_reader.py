@@ -69,11 +69,11 @@ def test_each_level_holds_what_lies_where_napari_draws_it(model, tmp_path, style
     def position(points):
         return (0 * points[0] + 0 * points[1] + points[2]).astype(np.float32)
 
-    path = stores.write_formula(tmp_path / "a.zarr", position, (9, 21, 163), (10, 8, 8), (0, 0, 100), 4, style)
+    path = stores.write_formula(tmp_path / "a.zarr", position, (9, 21, 403), (10, 8, 8), (0, 0, 100), 4, style)
     (layer,) = model.open(path, plugin=PLUGIN)
-    assert (len(layer.data), layer.data[0].shape, layer.translate[2]) == (4, (9, 21, 163), 0.1)
+    assert (len(layer.data), layer.data[0].shape, layer.translate[2]) == (4, (9, 21, 403), 0.1)
     for number, level in enumerate(layer.data):
-        drawn = 96 + (np.arange(level.shape[2]) + 0.5) * 8 * 163 / level.shape[2]
+        drawn = 96 + (np.arange(level.shape[2]) + 0.5) * 8 * 403 / level.shape[2]
         error = np.abs(np.asarray(level[0, 0]) - drawn)
         assert error[:-1].max() <= 4 * 2**number
         assert error[-1] <= 8 * 2**number  # a level that rounds down ends short of it

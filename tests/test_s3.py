@@ -5,14 +5,13 @@ import os
 import pickle
 import subprocess
 import sys
-import time
 import urllib.request
 
 import boto3
 import numpy as np
 import pytest
 import stores
-from server import free_port
+from server import free_port, wait_for
 
 import napari_ome_regions as omr
 from napari_ome_regions.storage.access import Access
@@ -33,12 +32,7 @@ def start_moto(tmp_path_factory, acl):
     command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
     environment = {**os.environ, "MOTO_S3_DEFAULT_MAX_KEYS": "1"}  # so that every listing is paged
     process = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    for _ in range(300):
-        try:
-            urllib.request.urlopen(f"{url}/moto-api/").close()
-            break
-        except OSError:
-            time.sleep(0.1)
+    wait_for(f"{url}/moto-api/")
     s3 = boto3.client("s3", endpoint_url=url, **DUMMY)
     s3.create_bucket(Bucket="data", ACL=acl)
     for path, body in stores.listing_of(folder).items():

@@ -62,6 +62,6 @@ async def from_plate(tree: Tree, node: Node, wells: Sequence[Well], *, outline: 
     if gaps:
         return plate.noting(
             "absent-wells",
-            f"{len(gaps)} wells are blank, as they have no usable image: {', '.join(gaps[:5])}.",
+            f"Wells without a usable image are blank ({len(gaps)} in all): {', '.join(gaps[:5])}.",
         )
     return plate

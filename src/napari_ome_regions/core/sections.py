@@ -36,6 +36,8 @@ class Sections(Voxels):
     voxel_size: dict[str, float] = field(default_factory=dict)
     origin: dict[str, float] = field(default_factory=dict)
     close: Callable[[], None] = lambda: None
+    left_out: int = 0
+    """Further images in the same OME-TIFF."""
 
     def read(self, selection: Selection, reading: Reading) -> Block:
         outer, inner = selection[: -self.plane_ndim], selection[-self.plane_ndim :]
@@ -139,7 +141,15 @@ def _stack(path: Path) -> Sections:
 
     sizes, origin = _geometry(file)
     return Sections(
-        letters, shape, series.dtype, page.ndim, lambda n: _guarded(path, lambda: plane(n)), sizes, origin, file.close
+        letters,
+        shape,
+        series.dtype,
+        page.ndim,
+        lambda n: _guarded(path, lambda: plane(n)),
+        sizes,
+        origin,
+        file.close,
+        (len(file.series) - 1) * file.is_ome,
     )
 
 

@@ -176,7 +176,9 @@ def _separator(value: object, default: str, fields: Fields) -> str:
 
 def _zarr2(document: Attributes, shape: tuple[int, ...], fields: Fields) -> ArrayLayout:
     steps = [*as_list(fields.get(document, "filters")), *as_list(fields.get(document, "compressor"))]
-    codecs = tuple(Codec(str(fields.get(step, "id")), step if isinstance(step, dict) else {}) for step in steps)
+    codecs = tuple(
+        Codec(str(fields.get(step, "id")).strip().lower(), step if isinstance(step, dict) else {}) for step in steps
+    )
     if any(codec.name == "pickle" for codec in codecs):  # before the data type, which is then `object`
         raise fields.error("filters", f'names the codec "pickle", which {Codec("pickle").problem()}.')
     dtype = _dtype(fields.get(document, "dtype"), "dtype", fields)

@@ -50,6 +50,11 @@ class Codec:
         return self.name in ("bitround", "shuffle")
 
     def _make(self) -> Any:
+        if self.name.startswith("imagecodecs_"):  # not by its id, which would need them in numcodecs' registry
+            import imagecodecs.numcodecs
+
+            settings = {key: value for key, value in self.config.items() if key != "id"}
+            return getattr(imagecodecs.numcodecs, self.name.partition("_")[2].capitalize())(**settings)
         import numcodecs
 
         return numcodecs.get_codec({**self.config, "id": self.name})
@@ -90,7 +95,7 @@ class Codec:
         from numcodecs import blosc, lz4, zstd
 
         # These libraries allocate whatever a header asks for, and blosc reads as far as its header says.
-        if self.name == "blosc" and int.from_bytes(data[12:16], "little") > len(data) - (len(data) < 16) * 16:
+        if len(data) < 5 or (self.name == "blosc" and max(16, int.from_bytes(data[12:16], "little")) > len(data)):
             raise ValueError("it is cut short")
         header = {"blosc": data[4:8], "lz4": data[:4]}.get(self.name) or _zstd_size_field(data)
         declared = int.from_bytes(header, "little") + 256 * (len(header) == 2) if header else size

@@ -35,7 +35,7 @@ _NO_UNIT = frozenset({"", "pixel", "px", "voxel", "none", "unknown", "index", "u
 
 
 def _forms(unit: str) -> tuple[str, str]:
-    name = unicodedata.normalize("NFKC", unit).strip().casefold().replace("μ", "u")
+    name = unicodedata.normalize("NFKC", unit).strip(" \t\n.").casefold().replace("μ", "u")
     return name, name.removesuffix("s") if len(name) > 3 else name
 
 

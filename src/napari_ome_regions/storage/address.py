@@ -112,7 +112,10 @@ def parse_address(source: str | os.PathLike[str]) -> Address:
     if scheme in ("s3", "s3a"):
         return _bucket(host, path)
     if scheme in ("gs", "gcs"):
-        return Address("https", "storage.googleapis.com", join(_bucket(host, path).host, _tidy(path)))
+        server = os.environ.get("STORAGE_EMULATOR_HOST") or "https://storage.googleapis.com"
+        return _web(*(server if "://" in server else f"http://{server}").split("://", 1)).at(
+            join(_bucket(host, path).host, _tidy(path))
+        )
     if scheme in ("az", "azure", "abfs", "abfss", "wasb", "wasbs"):
         return _azure(host, path)
     raise SourceError(f"Addresses that start with {scheme}:// are not supported. Use a folder, http(s), s3, gs or az.")

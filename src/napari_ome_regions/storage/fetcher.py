@@ -21,7 +21,6 @@ from napari_ome_regions.storage.cache import Cache
 from napari_ome_regions.storage.chunks import Chunk, Chunks, Index, compact
 from napari_ome_regions.storage.loop import event_loop
 
-
 _GIVE_WAY_SECONDS = 0.007
 
 

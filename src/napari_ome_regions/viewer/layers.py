@@ -37,6 +37,7 @@ MAX_CHANNEL_LAYERS = 16
 
 _SMALLEST_SIDE = 512
 """3D shows the coarsest level, so a large pyramid stops at its first level that is no longer than this."""
+_TINY_SIDE = 48
 _STAND_IN_BYTES, _THUMBNAIL_BYTES = 2**30, 2**26
 
 
@@ -102,6 +103,8 @@ def _useful_levels(pyramid: Pyramid) -> tuple[list[Level], list[float]]:
     for level in pyramid.levels[1:]:
         last = levels[-1]
         if max(last.grid.space_shape) <= _SMALLEST_SIDE < max(levels[0].grid.space_shape):
+            break
+        if len(levels) >= 3 and max(level.grid.space_shape) < _TINY_SIDE:
             break
         if math.prod(level.shape) < math.prod(last.shape):
             levels.append(level)

@@ -9,7 +9,9 @@ from typing import Any
 
 from napari_ome_regions.core.sources import Opening, prepare
 from napari_ome_regions.core.tree import CONTAINER_SUFFIX, DOCUMENTS
+from napari_ome_regions.errors import OmeRegionsError
 from napari_ome_regions.formats.links import OPENORGANELLE
+from napari_ome_regions.text import without_markup
 
 Paths = str | Sequence[str]
 
@@ -34,30 +36,44 @@ def _may_be_ours(path: str) -> bool:
     return any(os.path.exists(os.path.join(path, name)) for name in inside)
 
 
-def _opening_window() -> Any | None:
-    """The viewer that is calling a reader, if it has a window.
+def _caller() -> tuple[Any | None, bool]:
+    """The viewer that is calling a reader, if it has a window, and whether its own menus or a drop asked it to.
 
-    napari does not pass it, and `current_viewer()` is whichever window was last clicked.
+    napari passes neither, and `current_viewer()` is whichever window was last clicked.
     """
     from napari import Viewer
     from napari.components import ViewerModel
 
+    viewer = None
     frame: Any = sys._getframe()
     while frame := frame.f_back:
         if isinstance(owner := frame.f_locals.get("self"), ViewerModel):
-            return owner if isinstance(owner, Viewer) else None
-    return None
+            viewer = owner
+        elif viewer is not None:
+            break
+    if not isinstance(viewer, Viewer):
+        return None, False
+    return viewer, bool(frame) and frame.f_globals.get("__name__", "").startswith("napari._qt.")
 
 
 def read(path: Paths) -> list[Any]:
-    return _layers([prepare(item) for item in _each(path)])
+    try:
+        return _layers([prepare(item) for item in _each(path)])
+    except OmeRegionsError as error:
+        if not _caller()[1]:
+            raise
+        from napari.utils.notifications import show_error
+
+        # napari would bury the cause under advice to try another plugin.
+        show_error(without_markup(error))
+        return [(None,)]
 
 
 def _layers(openings: Sequence[Opening]) -> list[Any]:
     from napari_ome_regions.viewer.session import PLUGIN
     from napari_ome_regions.viewer.show import Stage, hold_back
 
-    viewer = _opening_window()
+    viewer, _ = _caller()
     if unchosen := next((item for item in openings if not item.pyramids and viewer is None), None):
         raise unchosen.choice_error()
     stage = Stage(viewer)
@@ -78,4 +94,4 @@ def demo_cell() -> list[Any]:
 
 
 def hela_2() -> list[Any]:
-    return read(f"{OPENORGANELLE}/jrc_hela-2/jrc_hela-2.zarr")
+    return _layers([prepare(f"{OPENORGANELLE}/jrc_hela-2/jrc_hela-2.zarr")])

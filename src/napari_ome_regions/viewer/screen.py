@@ -45,6 +45,7 @@ class Shortfall:
     nothing_stored: bool = False
     claims: list[Claim] = field(default_factory=list)
     """On the chunks that it still lacks."""
+    retries: int = 0
     since: float = field(default_factory=time.monotonic)
 
     def ask_again(self) -> None:
@@ -65,7 +66,8 @@ class Shortfall:
             return True
         self.failure = next((held.error for held in self.claims if held.error), self.failure)
         finished = all(held.done.is_set() for held in self.claims)
-        if self.failure and finished and time.monotonic() - self.since > RETRY_SECONDS:
+        if self.failure and finished and time.monotonic() - self.since > RETRY_SECONDS * min(2**self.retries, 8):
+            self.retries += 1
             self.ask_again()
         return False
 

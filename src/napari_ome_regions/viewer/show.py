@@ -9,6 +9,7 @@ from typing import Any
 
 from napari_ome_regions.core.pyramid import Pyramid
 from napari_ome_regions.core.sources import Opening
+from napari_ome_regions.formats.display import type_limits
 from napari_ome_regions.geometry.grid import Grid
 from napari_ome_regions.storage.loop import Cancel
 from napari_ome_regions.viewer.layers import KEY, LayerData, LengthUnit, Shown, layers_of, placement, shown_by
@@ -109,8 +110,11 @@ def _settle(viewer: Any, opening: Opening, added: Sequence[Any], *, was_empty: b
     first: Shown = added[0].metadata[KEY]
     pyramid = first.pyramid
     for layer in added:
-        if hasattr(layer, "contrast_limits_range") and layer.dtype.kind in "iu" and layer.dtype.itemsize == 1:
-            layer.contrast_limits_range = (min(0, layer.contrast_limits[0]), max(255, layer.contrast_limits[1]))
+        if hasattr(layer, "contrast_limits_range"):  # room to widen the contrast, as napari ends its slider there
+            low, high = layer.contrast_limits
+            least, most = type_limits(layer.dtype) if layer.dtype.kind != "f" else (-math.inf, math.inf)
+            room = max(high - low, 255 * (layer.dtype.kind != "f"))
+            layer.contrast_limits_range = (min(low, max(least, low - room)), max(high, min(most, high + room)))
     viewer.canvas.overlays["scale_bar"].visible = True
     if was_empty:
         viewer.reset_view()

@@ -30,7 +30,9 @@ class EntryTree(QTreeWidget):
         self.header().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
         self.header().setResizeContentsPrecision(50)
         self.setIndentation(12)
-        self.setStyleSheet("QTreeView::indicator:unchecked { border: 1px solid gray; width: 11px; height: 11px }")
+        self.setStyleSheet(
+            "QTreeView { font-size: 8pt } QTreeView::indicator:unchecked { border: 1px solid gray; width: 11px; height: 11px }"
+        )
         self.setUniformRowHeights(True)
         self.setExpandsOnDoubleClick(False)
         self.setMinimumHeight(120)
@@ -104,7 +106,7 @@ class EntryTree(QTreeWidget):
         return item
 
     def sort_entries(self) -> None:
-        for group in self._groups.values():
+        for group in (*self._groups.values(), *(self.rows[path] for path in self.entries)):
             group.sortChildren(0, Qt.SortOrder.AscendingOrder)
 
     def set_ticks(self, is_ticked: Callable[[str], bool]) -> None:

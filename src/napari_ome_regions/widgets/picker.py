@@ -56,7 +56,7 @@ class Picker(Dock):
             layout.addWidget(part)
         self.cancel_button.hide()
         self.twin_button.hide()
-        self.setMinimumWidth(370)
+        self.setMinimumWidth(400)
 
         self.address.entered.connect(self.open)
         self.address.datasets_button.clicked.connect(self._list_datasets)

@@ -55,6 +55,9 @@ def convert(
         pyramid = pyramid if voxel_size is None else pyramid.with_voxel_size(voxel_size)
         grid = replace(pyramid.grid, translation=tuple(origin))
         notices = check([upright(pyramid)])
+        notices += [f"{path} holds {sections.left_out + 1} images; only the first was converted."] * bool(
+            sections.left_out
+        )
 
         with staged(result := allowed(), allowed) as new:
             # Planes come whole and shards are cubes, so the planes are first cut into tiles on disk.
