@@ -280,6 +280,7 @@ def mutated(draw, seeds):
 
 @pytest.mark.filterwarnings("ignore")
 @settings(fuzz, max_examples=max(fuzz.max_examples, 600))
+@example({".zattrs": CLEAN, "s0/.zarray": V2, "labels/.zattrs": {"labels": ["\ud800"]}})
 @given(mutated(STORES))
 def test_mutated_metadata_gives_a_pyramid_or_our_own_error(files):
     with tempfile.TemporaryDirectory() as folder, contextlib.suppress(omr.OmeRegionsError):
@@ -318,6 +319,7 @@ PIECES = [
 
 
 @fuzz
+@example("gs://..")
 @example("http://[")
 @example("file:///%00")
 @given(st.lists(st.sampled_from(PIECES) | st.text(max_size=3), max_size=8).map("".join))

@@ -14,7 +14,9 @@ from napari_ome_regions.errors import SourceError
 
 _URL = re.compile(r"(?P<scheme>[a-zA-Z][a-zA-Z0-9+.-]+)://(?P<rest>.*)", re.DOTALL)
 _AWS_HOST = re.compile(r"(?:(?P<bucket>.+)\.)?s3(?:[.-][a-z0-9-]+){0,2}\.amazonaws\.com")
-_BUCKET = re.compile(r"[\w.-]+", re.ASCII)
+_NOT_A_NAME = re.compile(r"^[a-zA-Z]:$|[\0\ud800-\udc7f\udd00-\udfff]")
+"""A Windows drive, or characters that no file name can hold."""
+_BUCKET = re.compile(r"\w[\w.-]*", re.ASCII)
 _AZURE = re.compile(r"(?P<container>[\w$-]+)@(?P<account>\w+)\.(?:dfs|blob)\.(?P<cloud>[\w.]+)", re.ASCII)
 
 
@@ -79,7 +81,7 @@ def resolve(folder: str, relative: str, root: str) -> str | None:
             return None
         if part == "..":
             parts.pop()
-        elif "\0" in part or re.fullmatch(r"[a-zA-Z]:", part):
+        elif _NOT_A_NAME.search(part):
             return None
         elif part not in ("", "."):
             parts.append(part)
