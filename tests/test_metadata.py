@@ -137,6 +137,22 @@ def test_early_versions_imply_axes_and_scales(tmp_path):
     assert (pyramid.grid.axes, pyramid.levels[1].scale, pyramid.has_units) == (tuple("tczyx"), (1, 1, 1, 2, 2), False)
 
 
+def test_chunks_in_folders_that_the_metadata_does_not_mention(tmp_path, serve):
+    data = stores.noise((64, 64, 64))
+    data[:32, :32, :32] = 0
+    stores.edit_json(
+        stores.write_image(tmp_path / "a.zarr", data) / "s0/.zarray", lambda d: d.pop("dimension_separator")
+    )
+    for source in (tmp_path / "a.zarr", f"{serve(tmp_path).url}/a.zarr"):
+        np.testing.assert_array_equal(omr.open_pyramid(source).levels[0].data, data)
+
+
+def test_labels_in_the_same_pixels_as_their_image_stay_as_stated(tmp_path):
+    stores.write_image(tmp_path / "a.zarr", stores.noise((8, 8, 8)), [1] * 3, unit=None)
+    corner = stores.write_image(tmp_path / "a.zarr/labels/ids", stores.noise((4, 4, 4)), [1] * 3, unit=None)
+    assert omr.open_pyramid(corner).levels[0].scale == (1, 1, 1)
+
+
 def test_several_multiscales_in_one_group(tmp_path):
     second = {"name": "other", "axes": stores.axes_of("zyx"), "datasets": [stores.dataset("s1", (1, 1, 1), (0, 0, 0))]}
     container = omr.open_container(write(tmp_path / "a.zarr", {"multiscales": [*CLEAN["multiscales"], second]}))

@@ -140,10 +140,18 @@ def test_the_hosts_that_stand_for_a_bucket(monkeypatch):
     assert S3Store(parse_address("s3://with.dots/x"), Access()).base() == "https://s3.amazonaws.com/with.dots"
 
 
-def test_a_bucket_in_another_region_is_signed_for_there(tmp_path, serve):
+@pytest.mark.parametrize(
+    "elsewhere",
+    [
+        (301, {"x-amz-bucket-region": "eu-north-1"}, b""),
+        (307, {"x-amz-bucket-region": "eu-north-1", "Location": "/elsewhere"}, b""),
+        (400, {}, b"<Message>The eu-north-1 location constraint is incompatible</Message>"),
+    ],
+    ids=["301", "307", "400"],
+)
+def test_a_bucket_in_another_region_is_signed_for_there(tmp_path, serve, elsewhere):
     stores.write_image(tmp_path / "data/a.zarr", DATA)
     server = serve(tmp_path, listing="s3")
-    elsewhere = (400, {"x-amz-bucket-region": "eu-north-1"}, b"")
     server.fault = lambda request: None if "/eu-north-1/s3/" in request.headers["Authorization"] else elsewhere
     np.testing.assert_array_equal(
         pixels("s3://data/a.zarr", endpoint_url=server.url, key="dummy", secret="dummy"), DATA

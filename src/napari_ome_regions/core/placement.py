@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -49,9 +50,10 @@ def fit_to(labels: Pyramid, image: Pyramid) -> Pyramid:
     if labels.basis == "edge":
         return _land_native(labels, image)
     grid = labels.grid
-    blank = labels.basis == "missing" or all(
-        grid.scale[i] == 1 and not grid.translation[i] for i in grid.space.values()
-    )
+    # Writers put a scale of 1 where they know none; but beside an image that has it too, it is meant.
+    is_one = all(grid.scale[i] == 1 and not grid.translation[i] for i in grid.space.values())
+    image_is_one = all(math.isclose(size, image.stored_units.get(a, 1)) for a, size in image.grid.voxel_size.items())
+    blank = labels.basis == "missing" or (is_one and not image_is_one)
     target = _grid_of_same_volume(grid, image) if blank else None
     if target:
         grids = [level.grid.mapped(grid, grid.with_space_of(target)) for level in labels.levels]

@@ -229,7 +229,7 @@ class Pyramid:
             axes=tuple(replace(axis, unit=MICROMETRE) if axis.kind == "space" else axis for axis in self.axes),
             findings=tuple(item for item in self.findings if item.code not in ("no-unit", "unknown-unit")),
             basis="stated",
-            stored_units=factors,
+            stored_units={axis: factor * self.stored_units.get(axis, 1) for axis, factor in factors.items()},
             given_voxel_size=tuple(sizes),
         )
 

@@ -58,7 +58,7 @@ class ArrayLayout:
     packing: Packing
     fill: Any = 0
     prefix: str = ""
-    separator: str = "/"
+    separators: tuple[str, ...] = ("/",)
     index: Packing | None = None
     """Of a shard's table of chunks."""
     index_first: bool = False
@@ -89,8 +89,8 @@ class ArrayLayout:
         size = 8 * math.prod(self.index.shape) + 4 * len(self.index.codecs) if self.index else 0
         return 0 if self.index_first else -size, size
 
-    def key(self, file: tuple[int, ...]) -> str:
-        return self.prefix + self.separator.join(map(str, file[::-1] if self.flavour == "n5" else file))
+    def key(self, file: tuple[int, ...], separator: str) -> str:
+        return self.prefix + separator.join(map(str, file[::-1] if self.flavour == "n5" else file))
 
     def decode_index(self, data: bytes) -> NDArray[Any]:
         return (self.index or self.packing).unpack(data)
@@ -186,12 +186,14 @@ def _zarr2(document: Attributes, shape: tuple[int, ...], fields: Fields) -> Arra
     if order not in ("C", "F"):
         raise fields.error("order", f'must be "C" or "F", not {shown(order)}.')
     chunks = _chunk_shape(fields.get(document, "chunks"), "chunks", len(shape), fields)
+    separator = fields.get(document, "dimension_separator")
     return ArrayLayout(
         "zarr2",
         shape,
         Packing(chunks, dtype, tuple(range(len(shape)))[:: 1 if order == "C" else -1], codecs),
         _fill(fields.get(document, "fill_value"), dtype, fields),
-        separator=_separator(fields.get(document, "dimension_separator"), ".", fields),
+        # OME-NGFF 0.2 nested its chunks in folders before zarr had a field to say so.
+        separators=(_separator(separator, ".", fields),) if separator else (".", "/"),
     )
 
 
@@ -238,7 +240,7 @@ def _zarr3(document: Attributes, shape: tuple[int, ...], fields: Fields) -> Arra
         _packing(steps, files, dtype, fields),
         _fill(fields.get(document, "fill_value"), dtype, fields),
         prefix=f"c{separator}" if keys == "default" else "",
-        separator=separator,
+        separators=(separator,),
         dimension_names=tuple(map(str, names)) if len(names) == len(shape) and all(names) else None,
     )
     if [codec.name for codec in layout.packing.codecs] != ["sharding_indexed"]:

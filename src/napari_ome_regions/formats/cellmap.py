@@ -60,12 +60,19 @@ def _palette() -> list[Colour]:
 
 
 _PALETTE = _palette()
+FILLERS: dict[str, Colour] = {
+    "ecs": (142, 198, 198, 255),
+    "cyto": (198, 198, 142, 255),
+    "nucpl": (142, 142, 198, 255),
+    "cell": (198, 142, 142, 255),
+}
+"""The classes that fill the space between organelles. They are pale, so that all others stand out from them."""
 
 
 def class_colour(name: str) -> Colour:
     """The same colour for a class in every crop. Classes outside the table share the colours that it leaves."""
     spare = len(_PALETTE) - len(CLASS_NAMES) - 1
-    return _PALETTE[CLASS_IDS.get(name) or -1 - zlib.crc32(name.encode(errors="replace")) % spare]
+    return FILLERS.get(name) or _PALETTE[CLASS_IDS.get(name) or -1 - zlib.crc32(name.encode(errors="replace")) % spare]
 
 
 def crop_classes(attributes: Attributes) -> list[str] | None:

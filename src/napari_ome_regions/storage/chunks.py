@@ -45,7 +45,11 @@ class Encoding(Protocol):
 
     @property
     def index_part(self) -> tuple[int, int]: ...
-    def key(self, file: Index) -> str: ...
+    @property
+    def separators(self) -> tuple[str, ...]:
+        """What may stand between the numbers of a key: several, where the metadata leaves that open."""
+
+    def key(self, file: Index, separator: str) -> str: ...
     def decode(self, data: bytes | memoryview, index: Index) -> Chunk: ...
     def decode_index(self, data: bytes) -> Chunk:
         """A shard's table of (offset, length), with the shape `chunks_per_file + (2,)`."""
@@ -64,6 +68,7 @@ class Chunks:
         """What one chunk takes of the store's slots, which bounds the bytes on their way."""
         self.batch = max(1, store.batch // self.slots)
         self._checks: Shared[Reply | None] = Shared()
+        self._separators = encoding.separators
 
     def group(self, index: Index) -> Hashable:
         """Chunks of one group may be loaded together."""
@@ -73,8 +78,8 @@ class Chunks:
         """`indexes` with the members of each group next to each other."""
         return indexes
 
-    def _key(self, file: Index) -> str:
-        return join(self.path, self.encoding.key(file))
+    def _key(self, file: Index, separator: str) -> str:
+        return join(self.path, self.encoding.key(file, separator))
 
     def _decode(self, key: str, data: bytes | memoryview, index: Index) -> Chunk | CorruptDataError:
         try:
@@ -116,13 +121,26 @@ class Chunks:
             raise ReadError(f"{self.store.name(self.path)} is no longer there. Was it moved, or its drive unplugged?")
 
     async def _load(self, indexes: Sequence[Index], emit: Emit, *, fresh: bool) -> None:
-        keys = [self._key(index) for index in indexes]
+        for separator in self._separators:
+            indexes = await self._load_files(indexes, separator, emit)
+        for index in indexes:
+            emit(index, ABSENT)
+
+    async def _load_files(self, indexes: Sequence[Index], separator: str, emit: Emit) -> list[Index]:
+        """Returns those that are not stored under such keys."""
+        keys = [self._key(index, separator) for index in indexes]
+        absent = []
 
         def use(number: int, reply: Reply | None) -> None:
-            index = indexes[number]
-            emit(index, ABSENT if reply is None else self._decode(keys[number], reply.data, index))
+            if reply is None:
+                absent.append(indexes[number])
+            else:
+                self._separators = (separator,)
+                emit(indexes[number], self._decode(keys[number], reply.data, indexes[number]))
 
-        await self.store.get_each([(key, None) for key in keys], min(2 * self.nbytes + 2**20, MAX_READ_BYTES), use)
+        if keys:
+            await self.store.get_each([(key, None) for key in keys], min(2 * self.nbytes + 2**20, MAX_READ_BYTES), use)
+        return absent
 
 
 class ShardedChunks(Chunks):
@@ -145,7 +163,7 @@ class ShardedChunks(Chunks):
         return [index for members in groups.values() for index in sorted(members, key=_cube_first)]
 
     async def _load(self, indexes: Sequence[Index], emit: Emit, *, fresh: bool) -> None:
-        key = self._key(self.group(indexes[0]))
+        key = self._key(self.group(indexes[0]), self._separators[0])
         if fresh:
             self.store.forget(key)
         cached = None if fresh else _shard_indexes.get((self.token, key))

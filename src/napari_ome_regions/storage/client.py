@@ -144,6 +144,8 @@ class Client:
             response = await self._request(url, name, limit, {**headers, **secrets})
             if response.status not in _REDIRECTS or "Location" not in response.headers:
                 return response
+            if secrets and "x-amz-bucket-region" in response.headers:
+                return response  # the signature must not follow, so the caller signs anew for that region
             try:
                 target = url.join(URL(response.headers["Location"], encoded=True))
                 followable = target.scheme in ("http", "https") and target.host and target.port

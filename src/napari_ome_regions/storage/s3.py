@@ -18,6 +18,7 @@ from napari_ome_regions.storage.http import HttpStore
 from napari_ome_regions.storage.loop import Shared
 from napari_ome_regions.storage.store import Listing
 
+_REGION_IN_ERROR = re.compile(rb"(?:<Region>|The )([a-z]+(?:-[a-z]+)+-[0-9]+)(?:</Region>| location constraint)")
 _EXPIRED = re.compile(rb"<Code>(ExpiredToken|InvalidToken|TokenRefreshRequired)</Code>")
 
 
@@ -88,11 +89,11 @@ class S3Store(HttpStore):
             response = await self._client.get(
                 url, self.name(key), limit, headers, self._sign if signing else None, final
             )
-            region = response.headers.get("x-amz-bucket-region", "")
-            if not re.fullmatch(r"[a-z0-9-]+", region):
+            if (region := _region_of(response)) is None:
                 break
-            self._region, self._redirected = region, True
-            if response.status not in (301, 400) or used == (self.base(), region):
+            misdirected = response.status in (301, 307, 400)
+            self._region, self._redirected = region, self._redirected or misdirected
+            if not misdirected or used == (self.base(), region):
                 break
         return response
 
@@ -121,3 +122,10 @@ class S3Store(HttpStore):
         request = AWSRequest("GET", str(url))
         S3SigV4Auth(credentials, "s3", self._region or "us-east-1").add_auth(request)
         return dict(request.headers)
+
+
+def _region_of(response: Response) -> str | None:
+    """Where AWS says that the bucket is. Regions opened since 2019 answer 400, and may say so only in the body."""
+    named = _REGION_IN_ERROR.search(response.body) if response.status == 400 else None
+    region = response.headers.get("x-amz-bucket-region") or (named[1].decode() if named else "")
+    return region if re.fullmatch(r"[a-z0-9-]+", region) else None

@@ -6,11 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from napari_ome_regions.formats.cellmap import FILLERS
 from napari_ome_regions.viewer.colours import label_colormap
 from napari_ome_regions.viewer.layers import shown_by
-
-_FILLERS = ("ecs", "cyto", "cell", "nucpl")
-"""Classes that fill the space between organelles, and would make the region a solid block."""
 
 
 class VolumeView:
@@ -28,9 +26,10 @@ class VolumeView:
             shown = shown_by(layer)
             if shown is None or shown.pyramid.is_labels:
                 self._set(layer, "opacity", 1.0)
+                # Classes that fill all space would make the region a solid block.
                 legend = shown.pyramid.legend if shown else None
                 clear = (
-                    {value: (0, 0, 0, 0) for value, name in legend.names.items() if name in _FILLERS} if legend else {}
+                    {value: (0, 0, 0, 0) for value, name in legend.names.items() if name in FILLERS} if legend else {}
                 )
                 if legend and clear and len(legend.names) > 1:
                     self._set(

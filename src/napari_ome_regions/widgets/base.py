@@ -154,7 +154,6 @@ class Dock(QWidget):
             for _ in range(min(task.inbox.qsize(), 200)):
                 if not task.cancelled and not task.inbox.empty():
                     task.inbox.get()()
-        self.on_progress()
         if not self.tasks:
             self._poll.stop()
 
@@ -163,9 +162,6 @@ class Dock(QWidget):
 
     def on_tasks_changed(self) -> None:
         """A task began or ended."""
-
-    def on_progress(self) -> None:
-        """Called often while tasks run."""
 
 
 def _raise(error: Exception) -> None:

@@ -23,7 +23,7 @@ class CropControls(QWidget):
         super().__init__()
         self._viewer = viewer
         self._regions: Mapping[str, Region] = {}
-        self.boxes = Boxes(viewer, "crop outlines", "#00e5ff")
+        self.boxes = Boxes(viewer, "crop outlines", "#ff1f8f")
         self.previous, self.next = QPushButton("Previous crop"), QPushButton("Next crop")
         self.outlines, self.unknown = QCheckBox("Outlines"), QCheckBox("Show unknown")
         self.outlines.setToolTip("Draw the box and name of every crop on the image")

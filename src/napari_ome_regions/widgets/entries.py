@@ -31,7 +31,8 @@ class EntryTree(QTreeWidget):
         self.header().setResizeContentsPrecision(50)
         self.setIndentation(12)
         self.setStyleSheet(
-            "QTreeView { font-size: 8pt } QTreeView::indicator:unchecked { border: 1px solid gray; width: 11px; height: 11px }"
+            "QTreeView { font-size: 8pt }"
+            "QTreeView::indicator:unchecked { border: 1px solid gray; width: 11px; height: 11px }"
         )
         self.setUniformRowHeights(True)
         self.setExpandsOnDoubleClick(False)

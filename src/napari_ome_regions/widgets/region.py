@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from magicgui.widgets import PushButton
-from qtpy.QtCore import Qt
+from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import QApplication, QFileDialog, QFrame, QProgressBar, QScrollArea, QVBoxLayout, QWidget
 
 from napari_ome_regions.core.export.save import Saved, save
@@ -76,6 +76,8 @@ class RegionDock(Dock):
         )
         self.script_button = PushButton(text="Copy Python", tooltip="A script that reads this region")
         self.progress, self.cancel_button = QProgressBar(), PushButton(text="Cancel")
+        self._progress_timer = QTimer(self, interval=250)  # each step of the bar redraws the whole window
+        self._progress_timer.timeout.connect(self._show_progress)
         self._progress_row = row(self.progress, self.cancel_button)
         self.choices, self.table = Choices(self.viewer, self.on_tasks_changed), MeasurementTable()
 
@@ -131,8 +133,10 @@ class RegionDock(Dock):
         self.volume_button.enabled = bool(self._volume) or (ready and len(plans[0].source.grid.space) == 3)
         self.volume_button.text = "Back to 2D" if self._volume else "3D"
         self._progress_row.setVisible(self.is_busy)
+        self._show_progress()
+        (self._progress_timer.start if self.is_busy else self._progress_timer.stop)()
 
-    def on_progress(self) -> None:
+    def _show_progress(self) -> None:
         self.progress.setValue(round(100 * max((task.share for task in self.tasks.values()), default=0)))
 
     def shut_down(self) -> None:

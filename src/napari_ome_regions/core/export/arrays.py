@@ -89,7 +89,7 @@ class _Writer:
         return not reading.nothing_stored
 
     def _write(self, file: tuple[int, ...], pieces: Sequence[bytes]) -> None:
-        path = self.folder / self.layout.key(file)
+        path = self.folder / self.layout.key(file, "/")
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("wb") as out:
             out.writelines(pieces)
