@@ -54,6 +54,12 @@ def test_unknown_voxels_are_left_out_and_counted(cell, cli):
     assert f"level s0 (5 × 4 × 4 nm); {(masks['cell'] == 255).sum()} unknown voxels left out" in err
 
 
+def test_a_containers_image_is_not_measured_in_place_of_its_labels(cell, cli):
+    code, out, err = cli("measure", cell)
+    assert (code, out) == (1, "")
+    assert "is an image" in err
+
+
 def test_each_time_point_has_its_rows_and_a_plane_has_areas(tmp_path):
     ids = np.zeros((3, 10, 10), "int16")
     ids[0, 2:4, 2:4], ids[2, 2:5, 2:5] = 1, -1

@@ -161,6 +161,14 @@ def test_without_a_window_the_error_lists_the_choices(model, tmp_path):
     assert not model.layers
 
 
+def test_without_a_window_to_explain_stripes_a_failure_is_raised(model, tmp_path):
+    path = stores.write_image(tmp_path / "a.zarr", stores.noise((96, 8, 8)))
+    (path / "s0/2/0/0").write_bytes(b"damaged")
+    model.open(path, plugin=PLUGIN)
+    with pytest.raises(omr.CorruptDataError):
+        model.dims.set_current_step(0, 90)
+
+
 def test_napari_cannot_ask_for_a_whole_huge_level(model, tmp_path):
     (layer,) = model.open(stores.write_outline(tmp_path / "a.zarr", (49645, 21451, 23601), count=15), plugin=PLUGIN)
     assert 256 <= max(layer.data[-1].shape) <= 512

@@ -64,6 +64,10 @@ def measure(options: argparse.Namespace) -> None:
         )
     if not candidates:
         raise opening.choice_error()
+    if opening.more and not candidates[0].is_labels:
+        raise SourceError(
+            f"{candidates[0].name} is an image. Add the path of its labels, which `ome-regions ls` lists."
+        )
     labels = _as_labels(candidates[0])
     if options.output:
         measuring.check_table_target(options.output, labels, overwrite=options.overwrite)

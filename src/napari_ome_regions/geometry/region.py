@@ -68,17 +68,6 @@ class Region:
                 return None
         return Region(**spans)
 
-    def union(self, other: Region) -> Region:
-        """The smallest box that holds both."""
-        theirs = other.spans
-        return Region(
-            **{
-                axis: (min(low, theirs[axis][0]), max(high, theirs[axis][1]))
-                for axis, (low, high) in self.spans.items()
-                if axis in theirs
-            }
-        )
-
     def transformed(self, matrix: Matrix, *, inverse: bool = False) -> Region:
         """The bounding box of this box after `matrix`. Omitted axes count as 0 and stay omitted."""
         corners = itertools.product(*(self.spans.get(axis, (0.0,)) for axis in SPACE), (1.0,))

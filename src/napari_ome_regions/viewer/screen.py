@@ -79,6 +79,8 @@ class Screen:
         self.name, self.levels, self.budgets, self.is_image = name, levels, budgets, is_image
         self.stripe: tuple[float, float] = (0, 1)
         self.shortfalls: dict[int, Shortfall] = {}
+        self.is_watched = False
+        """Whether a session is there to explain stripes. Without one, a failure is raised."""
         self.wants_limits = False
         self.found_limits: tuple[float, float] | None = None
         self.on_miss: Callable[[], None] | None = None
@@ -127,6 +129,8 @@ class Screen:
         if reading.deadline:
             shortfall.ask_again()  # keeps the requests alive past the deadline
         block = voxels.read(selection, reading)
+        if reading.failure and not self.is_watched:
+            raise reading.failure
         if reading.failure or reading.timed_out:
             previous = self.shortfalls.get(number)
             shortfall.failure = reading.failure or (previous.failure if previous else None)

@@ -108,7 +108,7 @@ class Session:
 
     def adopt(self, layer: Any) -> None:
         if (shown := shown_by(layer)) and shown.screen:
-            shown.screen.on_miss = self._fetch_visible
+            shown.screen.on_miss, shown.screen.is_watched = self._fetch_visible, True
             layer.events.visible.connect(self._on_move)
             layer.events.set_data.connect(self._on_slice)
         self._align_sliders()

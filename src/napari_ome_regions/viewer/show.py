@@ -69,6 +69,8 @@ def hold_back(viewer: Any, opening: Opening, layers: Sequence[LayerData]) -> lis
     viewer = unwrapped(viewer)
     session, was_empty = session_of(viewer), not viewer.layers
     added: list[Any] = []
+    for screen in filter(None, (options["metadata"][KEY].screen for _, options, _ in layers)):
+        screen.is_watched = True  # already, as a 2D layer reads while it is being made
 
     def on_inserted(layer: Any) -> None:
         # The caller of `viewer.open` may have replaced our metadata with its own, or our 0 with its own False.
