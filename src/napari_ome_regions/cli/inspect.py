@@ -52,9 +52,7 @@ def ls(options: argparse.Namespace) -> None:
 
 def info(options: argparse.Namespace) -> None:
     opening = prepare(options.source, voxel_size=options.voxel_size)
-    if not opening.pyramids:
-        raise opening.choice_error()
-    pyramid = opening.subject or opening.pyramids[0]
+    pyramid = opening.chosen()
     facts: dict[str, Any] = _facts(pyramid) | {
         "levels": [
             {"name": level.name, "shape": level.shape, "scale": level.scale, "translation": level.translation}

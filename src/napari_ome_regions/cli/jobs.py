@@ -27,9 +27,7 @@ def _as_labels(pyramid: Pyramid) -> Pyramid:
 def crop(options: argparse.Namespace) -> None:
     region = region_from(options)
     opening = prepare(options.source, voxel_size=options.voxel_size)
-    if not opening.pyramids:
-        raise opening.choice_error()
-    source = opening.subject or opening.pyramids[0]
+    source = opening.chosen()
     labels = [_as_labels(open_pyramid(item)) for item in options.labels]
     if not labels and not options.no_labels and not source.is_labels and opening.subject:
         if opening.notices:

@@ -49,6 +49,12 @@ class Opening:
     hidden: tuple[Pyramid, ...] = ()
     notices: tuple[str, ...] = ()
 
+    def chosen(self) -> Pyramid:
+        """The pyramid that the source names, or else the first. Raises if the user has to choose."""
+        if not self.pyramids:
+            raise self.choice_error()
+        return self.subject or self.pyramids[0]
+
     def choice_error(self) -> SourceError:
         paths = [entry.path for entry in self.choices]
         listed = ", ".join(paths[:20]) + (f" and {len(paths) - 20} more" if len(paths) > 20 else "")

@@ -33,7 +33,7 @@ def current_pyramid(layer: Any) -> Pyramid:
     )
     if shown.channel is None or shown.pyramid.is_labels:
         return now
-    was = shown.pyramid.channel(shown.channel).grid
+    was = shown.own_channel().grid
     return (
         shown.pyramid
         if was.voxel_size == now.grid.voxel_size and was.region == now.grid.region
@@ -83,7 +83,7 @@ def pyramid_of(data: Any, state: dict[str, Any], is_labels: bool) -> Pyramid:
         grid = shown.grid  # not moved, so it keeps its exact numbers
 
     if shown and isinstance(arrays[0], LazyArray) and arrays[0].is_direct:
-        pyramid = shown.pyramid if shown.channel is None else shown.pyramid.channel(shown.channel)
+        pyramid = shown.own_channel()
         if grid != shown.grid:
             pyramid = pyramid.with_grids([level.grid.mapped(shown.grid, grid) for level in pyramid.levels])
     else:
@@ -93,8 +93,7 @@ def pyramid_of(data: Any, state: dict[str, Any], is_labels: bool) -> Pyramid:
         pyramid = Pyramid(name, "labels" if is_labels else "image", frame.axes, levels)
         if shown:
             level = replace(levels[0], name=shown.pyramid.levels[0].name)
-            source = shown.pyramid if shown.channel is None else shown.pyramid.channel(shown.channel)
-            pyramid = replace(source, axes=frame.axes, levels=(level, *levels[1:]))
+            pyramid = replace(shown.own_channel(), axes=frame.axes, levels=(level, *levels[1:]))
     pyramid = replace(pyramid, affine=None if np.allclose(turn, np.eye(4)) else tuple(map(tuple, turn.tolist())))
     if is_labels and not pyramid.is_labels:
         pyramid = pyramid.as_kind("labels")

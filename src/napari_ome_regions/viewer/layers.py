@@ -52,6 +52,10 @@ class Shown:
     screen: Screen | None = None
     """None where the voxels are in memory."""
 
+    def own_channel(self) -> Pyramid:
+        """`pyramid` without the channels that other layers show."""
+        return self.pyramid if self.channel is None else self.pyramid.channel(self.channel)
+
     def subject(self, layer: Any) -> object:
         """The channels of an image are cut and saved together, and each label layer by itself."""
         return layer if self.pyramid.is_labels else self.pyramid

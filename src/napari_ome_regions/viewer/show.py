@@ -14,7 +14,7 @@ from napari_ome_regions.geometry.grid import Grid
 from napari_ome_regions.storage.loop import Cancel
 from napari_ome_regions.viewer.layers import KEY, LayerData, LengthUnit, Shown, layers_of, placement, shown_by
 from napari_ome_regions.viewer.session import notify, session_of
-from napari_ome_regions.viewer.world import go_to, look_at, our_layers, position, unwrapped, world_unit
+from napari_ome_regions.viewer.world import go_to, look_at_pyramid, our_layers, position, unwrapped, world_unit
 
 _FIRST_VIEW_BYTES = 2**27
 _WORTH_A_NOTICE = (
@@ -127,7 +127,7 @@ def _settle(viewer: Any, opening: Opening, added: Sequence[Any], *, was_empty: b
     if opening.view.position:
         go_to(viewer, opening.view.position, opening.view.pixel_size)
     elif (subject := opening.subject) and (_comes_along(pyramid, opening) or not _is_in(viewer, subject)):
-        look_at(viewer, subject.region, None if subject.affine else subject.grid.middle)
+        look_at_pyramid(viewer, subject)
     notices = list(opening.notices)
     for item in opening.pyramids:
         if doubts := [finding.message for finding in item.findings if finding.code in _WORTH_A_NOTICE]:

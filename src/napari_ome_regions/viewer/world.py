@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from napari_ome_regions.core.pyramid import Pyramid
 from napari_ome_regions.geometry.region import SPACE, Region
 from napari_ome_regions.viewer.current import current_pyramid
 from napari_ome_regions.viewer.layers import LengthUnit, Shown, shown_by
@@ -88,6 +89,11 @@ def look_at(viewer: Any, region: Region, middle: Mapping[str, float] | None = No
     sides = zip(viewer.dims.displayed[-2:], viewer.canvas.viewbox_size(viewer.layers), strict=True)
     sizes = [region.size[names[i]] / pixels for i, pixels in sides if names.get(i) in region.size]
     go_to(viewer, middle or region.centre, 1.3 * max(sizes) if sizes else None)
+
+
+def look_at_pyramid(viewer: Any, pyramid: Pyramid) -> None:
+    """Sliced through the centre of a voxel, unless the pyramid is rotated."""
+    look_at(viewer, pyramid.region, None if pyramid.affine else pyramid.grid.middle)
 
 
 def layer_region(viewer: Any, layer: Any) -> Region:

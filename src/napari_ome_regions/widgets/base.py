@@ -149,6 +149,10 @@ class Dock(QWidget):
             task.cancel()
             self.on_tasks_changed()
 
+    def stop_all(self) -> None:
+        for name in list(self.tasks):
+            self.stop(name)
+
     def _deliver(self) -> None:
         for task in list(self.tasks.values()):
             for _ in range(min(task.inbox.qsize(), 200)):

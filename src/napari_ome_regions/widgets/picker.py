@@ -20,7 +20,7 @@ from napari_ome_regions.storage.address import Address
 from napari_ome_regions.viewer.layers import LayerData, shown_by
 from napari_ome_regions.viewer.session import PLUGIN
 from napari_ome_regions.viewer.show import Stage, add_layers
-from napari_ome_regions.viewer.world import look_at, our_layers, position, world_unit
+from napari_ome_regions.viewer.world import look_at_pyramid, our_layers, position, world_unit
 from napari_ome_regions.widgets.address import AddressBox
 from napari_ome_regions.widgets.base import Dock, Message, Task, row
 from napari_ome_regions.widgets.crops import CropControls
@@ -165,8 +165,7 @@ class Picker(Dock):
             self.open(self._twin)
 
     def _cancel(self) -> None:
-        for name in list(self.tasks):
-            self.stop(name)
+        self.stop_all()
         self._settle_tree()
         self.status.say("Cancelled. The list may be incomplete.")
 
@@ -265,7 +264,7 @@ class Picker(Dock):
             return
         pyramid = shown.pyramid
         layer.visible = True
-        look_at(self.viewer, pyramid.region, None if pyramid.affine else pyramid.grid.middle)
+        look_at_pyramid(self.viewer, pyramid)
         if pyramid.is_labels and pyramid.has_units:
             _, dock = self.viewer.window.add_plugin_dock_widget(PLUGIN, "Region", tabify=True)
             dock.set_region(pyramid.region)

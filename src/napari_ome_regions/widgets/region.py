@@ -144,8 +144,7 @@ class RegionDock(Dock):
         self.choices.bounds.boxes.hide()
 
     def _cancel(self) -> None:
-        for name in list(self.tasks):
-            self.stop(name)
+        self.stop_all()
         self.status.say("Cancelled. Nothing was changed.")
 
     def _in_memory(self) -> list[Any]:

@@ -29,7 +29,8 @@ def _halving_axes(grid: Grid) -> list[int]:
 
 
 def _halved(grid: Grid) -> Grid:
-    factors = [2 if i in _halving_axes(grid) else 1 for i in range(len(grid.axes))]
+    axes = _halving_axes(grid)
+    factors = [2 if i in axes else 1 for i in range(len(grid.axes))]
     return grid.rescaled(factors, [-(-size // factor) for size, factor in zip(grid.shape, factors, strict=True)])
 
 

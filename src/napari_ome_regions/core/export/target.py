@@ -68,8 +68,8 @@ def check_target(
     if "://" in os.fspath(target) or not os.fspath(target):
         raise TargetError("The target must be a local path.")
     path = Path(target).expanduser().resolve()
+    lineage = [item for item in (path, *path.parents) if item.exists()]
     for source in sources:
-        lineage = [item for item in (path, *path.parents) if item.exists()]
         if source.exists() and (
             any(item.samefile(source) for item in lineage)
             or (path.exists() and any(path.samefile(item) for item in source.parents))
