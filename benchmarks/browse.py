@@ -136,7 +136,7 @@ def run(options):
         )
     )
     if options.reader == "ours":
-        __import__("napari_ome_regions.storage.http")
+        __import__("napari_ome_regions.storage.stores.http")
 
     def open_all():
         for source, volume in zip(sources, volumes, strict=True):

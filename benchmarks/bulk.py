@@ -125,7 +125,7 @@ if __name__ == "__main__":
     case, base, folder = sys.argv[1:]
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         work = globals()[case](base, scratch)
-        __import__("napari_ome_regions.storage.http")
+        __import__("napari_ome_regions.storage.stores.http")
         server = "/".join(base.split("/")[:3])
         before = totals(server) if "://" in base else {}
         start = time.perf_counter()

@@ -67,7 +67,7 @@ def serve():
 @pytest.fixture
 def impatient(monkeypatch):
     """The same retry rules on a shorter clock."""
-    from napari_ome_regions.storage import client
+    from napari_ome_regions.storage.stores import client
 
     monkeypatch.setattr(client, "STALL_SECONDS", 0.4)
     monkeypatch.setattr(client, "RETRY_SECONDS", 0.8)

@@ -4,7 +4,7 @@ import numpy as np
 from qtpy.QtCore import QPoint, Qt
 from qtpy.QtWidgets import QApplication, QOpenGLWidget, QStyle, QStyleOptionViewItem
 
-from napari_ome_regions.viewer.session import STATUS, session_of
+from napari_ome_regions.viewer.streaming.streamer import STATUS, session_of
 
 PLUGIN = "napari-ome-regions"
 LEFT = Qt.MouseButton.LeftButton

@@ -113,7 +113,7 @@ def test_requests_grow_linearly(tmp_path, serve):
 
 
 def test_ten_thousand_siblings_take_three_reads_each(tmp_path, monkeypatch):
-    from napari_ome_regions.storage.local import LocalStore
+    from napari_ome_regions.storage.stores.local import LocalStore
 
     stores.write_outline(tmp_path / "a.zarr/em")
     stores.write_json(tmp_path / "a.zarr/.zgroup", {"zarr_format": 2})

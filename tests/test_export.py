@@ -16,7 +16,7 @@ import zarr
 from PIL import Image
 
 import napari_ome_regions as omr
-from napari_ome_regions.core.export import arrays
+from napari_ome_regions.export import arrays
 
 REGION = omr.Region(z=(0.1, 0.52), y=(0.21, 0.8), x=(0.4, 1.0))
 OPTIONS = ["--z", "0.1:0.52", "--y", "0.21:0.8", "--x", "0.4:1.0"]
@@ -297,7 +297,7 @@ def test_converting_sections_of_labels_in_natural_order(tmp_path, suffix):
 def test_a_cluster_gives_identical_output_though_a_worker_is_killed(tmp_path, serve, monkeypatch, cli):
     import distributed
 
-    from napari_ome_regions.core import measure
+    from napari_ome_regions.objects import measure
 
     monkeypatch.setattr(arrays, "_SHARD_BYTES", 64**3)
     monkeypatch.setattr(sys.modules[measure.__name__], "_BLOCK_BYTES", 64**3)

@@ -18,7 +18,7 @@ from stores import SPARSE as DATA
 
 import napari_ome_regions as omr
 from napari_ome_regions.cli.main import main
-from napari_ome_regions.storage import client
+from napari_ome_regions.storage.stores import client
 
 LAYOUTS = {"v2": "a.zarr", "sharded": "b.zarr", "n5": "c.n5", "zip": "d.zarr.zip"}
 

@@ -9,8 +9,8 @@ import pytest
 import stores
 
 import napari_ome_regions as omr
-from napari_ome_regions.storage import fetcher
-from napari_ome_regions.storage.fetcher import Urgency, cache, claim
+from napari_ome_regions.storage.chunks import fetcher
+from napari_ome_regions.storage.chunks.fetcher import Urgency, cache, claim
 
 DATA = stores.noise((64, 256, 256))
 DATA[:, :32, :64] = 0
@@ -115,11 +115,11 @@ def test_visible_chunks_go_first_and_stale_ones_are_dropped(remote, monkeypatch)
 
 
 def test_a_misaligned_export_downloads_each_chunk_once(remote, tmp_path, monkeypatch):
-    from napari_ome_regions.core.export import arrays
-    from napari_ome_regions.storage import carry
+    from napari_ome_regions.export import arrays
+    from napari_ome_regions.storage.chunks import borders
 
     monkeypatch.setattr(arrays, "_SHARD_BYTES", 64**3)
-    monkeypatch.setattr(carry, "_MEMORY_BYTES", 8 * 32**3)
+    monkeypatch.setattr(borders, "_MEMORY_BYTES", 8 * 32**3)
     server, image = remote()
     omr.save(image.crop(omr.Region(y=(0.125, 9), x=(0.075, 9))), tmp_path / "out.zarr")
     np.testing.assert_array_equal(omr.open_pyramid(tmp_path / "out.zarr").levels[0].data, DATA[:, 13:, 8:])

@@ -28,7 +28,7 @@ def test_a_sphere_has_its_volume_at_every_level(tmp_path, style, level):
 
 
 def test_blocks_add_up_to_what_scikit_image_finds(tmp_path, monkeypatch):
-    monkeypatch.setattr(importlib.import_module("napari_ome_regions.core.measure"), "_BLOCK_BYTES", 16**3)
+    monkeypatch.setattr(importlib.import_module("napari_ome_regions.objects.measure"), "_BLOCK_BYTES", 16**3)
     ids = np.kron(stores.noise((9, 10, 11)) % 100, np.ones((4, 4, 4), "u1"))
     labels = omr.open_pyramid(stores.write_image(tmp_path / "a.zarr", ids, [20, 10, 10], chunks=8))
     ours = omr.measure(labels, omr.Region(x=(0.045, 0.305))).columns

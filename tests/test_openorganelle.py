@@ -100,7 +100,7 @@ def test_a_neuroglancer_link_opens_at_its_position(bucket, spell):
 
 
 def test_a_copied_link_restores_layers_and_view(bucket, cell):
-    from napari_ome_regions.core.sharing import link_to
+    from napari_ome_regions.catalog.sharing import link_to
 
     container = omr.open_container(ZARR)
     paths = [stores.EM, f"{stores.CROPS}/crop1", f"{stores.CROPS}/crop2"]

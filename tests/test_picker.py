@@ -13,7 +13,7 @@ from qtpy.QtGui import QDropEvent
 from qtpy.QtWidgets import QApplication, QFileDialog
 from test_openorganelle import STATE, VIEWER, ZARR, both_copies  # noqa: F401
 
-from napari_ome_regions.widgets.address import recent_addresses
+from napari_ome_regions.widgets.container.address import recent_addresses
 
 CROP1, CROP2 = f"{stores.CROPS}/crop1", f"{stores.CROPS}/crop2"
 

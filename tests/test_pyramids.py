@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import basic_indices
 
 import napari_ome_regions as omr
-from napari_ome_regions.core import plan as planning
+from napari_ome_regions.regions import plan as planning
 
 STYLES = ["up", "down", "strided", "cropped"]
 

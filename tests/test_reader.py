@@ -14,7 +14,7 @@ from napari.components import ViewerModel
 from test_pyramids import STYLES
 
 import napari_ome_regions as omr
-from napari_ome_regions.viewer.reader import get_reader
+from napari_ome_regions.viewer.plugin.reader import get_reader
 
 PLUGIN = "napari-ome-regions"
 

@@ -11,7 +11,7 @@ from qtpy.QtCore import QPoint, Qt
 from qtpy.QtWidgets import QAbstractButton, QApplication, QFileDialog
 
 import napari_ome_regions as omr
-from napari_ome_regions.core import plan as planning
+from napari_ome_regions.regions import plan as planning
 
 BOUNDS = {"z": (0.1, 0.56), "y": (0.25, 0.75), "x": (0.45, 0.95)}
 
@@ -166,7 +166,7 @@ def test_a_load_that_does_not_finish_adds_nothing(qtbot, viewer, region, server,
 
 
 def test_painted_labels_are_saved_and_never_dropped(qtbot, viewer, region, tmp_path, monkeypatch):
-    from napari_ome_regions.core.export import ome_zarr
+    from napari_ome_regions.export import ome_zarr
 
     monkeypatch.setattr(ome_zarr, "_SMALLEST_SIDE", 40)
     _, labels = press(qtbot, viewer, region.load_button)

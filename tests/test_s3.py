@@ -14,10 +14,10 @@ import stores
 from server import free_port, wait_for
 
 import napari_ome_regions as omr
-from napari_ome_regions.storage.access import Access
 from napari_ome_regions.storage.address import parse_address
-from napari_ome_regions.storage.client import is_metadata_host
-from napari_ome_regions.storage.s3 import S3Store
+from napari_ome_regions.storage.stores.access import Access
+from napari_ome_regions.storage.stores.client import is_metadata_host
+from napari_ome_regions.storage.stores.s3 import S3Store
 
 DATA = stores.noise((20, 70, 70))
 DATA[:, :32, :32] = 0

@@ -21,11 +21,11 @@ from hypothesis import strategies as st
 from test_metadata import CLEAN, SHEAR, cosem, version_6, write
 
 import napari_ome_regions as omr
-from napari_ome_regions.core.sources import address_of
+from napari_ome_regions.catalog.sources import address_of
 from napari_ome_regions.formats import links
 from napari_ome_regions.formats.arrays import parse_array
 from napari_ome_regions.formats.fields import Fields
-from napari_ome_regions.storage.listing import parse_bucket_page, parse_index_page
+from napari_ome_regions.storage.stores.listing import parse_bucket_page, parse_index_page
 
 fuzz = settings(max_examples=int(os.environ["FUZZ"]), derandomize=False) if "FUZZ" in os.environ else settings()
 """FUZZ=100000 turns the seeded runs into long random ones."""

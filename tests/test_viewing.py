@@ -12,8 +12,8 @@ from stores import SPARSE as DATA
 from test_pyramids import STYLES
 
 import napari_ome_regions as omr
-from napari_ome_regions.viewer import screen
 from napari_ome_regions.viewer.show import show
+from napari_ome_regions.viewer.streaming import stream as screen
 
 CENTRE, RADIUS = np.divide(stores.BALL_CENTRE, 1000), stores.BALL_RADIUS / 1000
 
@@ -273,7 +273,7 @@ def test_a_large_array_without_a_pyramid_is_never_read_whole(qtbot, viewer, tmp_
 def test_the_cache_size_is_a_plugin_setting(qtbot, viewer, cell):
     from napari.settings import get_plugin_settings
 
-    from napari_ome_regions.storage.fetcher import cache
+    from napari_ome_regions.storage.chunks.fetcher import cache
 
     open_in(qtbot, viewer, cell / stores.EM)
     get_plugin_settings(PLUGIN).cache.gigabytes = 0.5

@@ -3,15 +3,9 @@
 Importing this package imports neither napari nor Qt.
 """
 
-from napari_ome_regions.core.container import Container
-from napari_ome_regions.core.discovery import Entry
-from napari_ome_regions.core.export.convert import convert
-from napari_ome_regions.core.export.save import Saved, save
-from napari_ome_regions.core.measure import Measurements, measure
-from napari_ome_regions.core.placement import register
-from napari_ome_regions.core.plan import CropPlan, load, plan_crop
-from napari_ome_regions.core.pyramid import Level, Pyramid
-from napari_ome_regions.core.sources import (
+from napari_ome_regions.catalog.container import Container
+from napari_ome_regions.catalog.discovery import Entry
+from napari_ome_regions.catalog.sources import (
     Opening,
     open_container,
     open_pyramid,
@@ -31,10 +25,16 @@ from napari_ome_regions.errors import (
     TargetError,
     TooLargeError,
 )
+from napari_ome_regions.export.convert import convert
+from napari_ome_regions.export.save import Saved, save
 from napari_ome_regions.findings import Finding
 from napari_ome_regions.geometry.region import Region
 from napari_ome_regions.geometry.registration import Registration
-from napari_ome_regions.storage.fetcher import set_cache_bytes
+from napari_ome_regions.objects.measure import Measurements, measure
+from napari_ome_regions.pyramids.placement import register
+from napari_ome_regions.pyramids.pyramid import Level, Pyramid
+from napari_ome_regions.regions.plan import CropPlan, load, plan_crop
+from napari_ome_regions.storage.chunks.fetcher import set_cache_bytes
 from napari_ome_regions.storage.loop import Cancel
 
 __all__ = [

@@ -6,22 +6,22 @@ contributions:
   commands:
     - id: napari-ome-regions.get_reader
       title: Open an OME-Zarr or N5 container
-      python_name: napari_ome_regions.viewer.reader:get_reader
+      python_name: napari_ome_regions.viewer.plugin.reader:get_reader
     - id: napari-ome-regions.write_layers
       title: Save layers as OME-Zarr, in place
-      python_name: napari_ome_regions.viewer.writer:write_layers
+      python_name: napari_ome_regions.viewer.plugin.writer:write_layers
     - id: napari-ome-regions.demo_cell
       title: Open the synthetic demo cell
-      python_name: napari_ome_regions.viewer.reader:demo_cell
+      python_name: napari_ome_regions.viewer.plugin.reader:demo_cell
     - id: napari-ome-regions.hela_2
       title: Open jrc_hela-2 from OpenOrganelle
-      python_name: napari_ome_regions.viewer.reader:hela_2
+      python_name: napari_ome_regions.viewer.plugin.reader:hela_2
     - id: napari-ome-regions.picker
       title: Browse a container
-      python_name: napari_ome_regions.widgets.picker:Picker
+      python_name: napari_ome_regions.widgets.container.dock:ContainerDock
     - id: napari-ome-regions.region
       title: Cut a region
-      python_name: napari_ome_regions.widgets.region:RegionDock
+      python_name: napari_ome_regions.widgets.region.dock:RegionDock
   readers:
     - command: napari-ome-regions.get_reader
       accepts_directories: true

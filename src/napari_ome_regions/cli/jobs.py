@@ -5,15 +5,15 @@ from __future__ import annotations
 import argparse
 import sys
 
+from napari_ome_regions.catalog.sources import open_pyramid, prepare
 from napari_ome_regions.cli.common import progress_bar, region_from, remark, say
-from napari_ome_regions.core import measure as measuring
-from napari_ome_regions.core.export import convert as converting
-from napari_ome_regions.core.export.save import save
-from napari_ome_regions.core.placement import placement_findings
-from napari_ome_regions.core.plan import plan_crop
-from napari_ome_regions.core.pyramid import Pyramid
-from napari_ome_regions.core.sources import open_pyramid, prepare
 from napari_ome_regions.errors import SourceError
+from napari_ome_regions.export import convert as converting
+from napari_ome_regions.export.save import save
+from napari_ome_regions.objects import measure as measuring
+from napari_ome_regions.pyramids.placement import placement_findings
+from napari_ome_regions.pyramids.pyramid import Pyramid
+from napari_ome_regions.regions.plan import plan_crop
 
 
 def _as_labels(pyramid: Pyramid) -> Pyramid:

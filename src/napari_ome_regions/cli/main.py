@@ -11,8 +11,8 @@ import sys
 from collections.abc import Sequence
 
 from napari_ome_regions.cli import inspect, jobs, view
-from napari_ome_regions.core.export.save import FORMATS
 from napari_ome_regions.errors import OmeRegionsError
+from napari_ome_regions.export.save import FORMATS
 from napari_ome_regions.geometry.region import SPACE
 from napari_ome_regions.geometry.units import parse_voxel_size
 from napari_ome_regions.text import plain

@@ -11,8 +11,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from napari_ome_regions.catalog.sources import prepare
 from napari_ome_regions.cli.common import remark
-from napari_ome_regions.core.sources import prepare
 from napari_ome_regions.errors import OmeRegionsError, TargetError
 
 _SCREENSHOT_SECONDS = 120
@@ -53,8 +53,8 @@ def view(options: argparse.Namespace) -> None:
     from qtpy.QtWidgets import QApplication
 
     from napari_ome_regions.demo.store import demo_opening
-    from napari_ome_regions.viewer.session import PLUGIN, session_of
     from napari_ome_regions.viewer.show import Stage, add_layers
+    from napari_ome_regions.viewer.streaming.streamer import PLUGIN, session_of
 
     openings = openings or [demo_opening()]
     layers = [Stage(None).layers(opening) for opening in openings]  # reads, so before there is a window to freeze

@@ -75,7 +75,7 @@ def class_colour(name: str) -> Colour:
     return FILLERS.get(name) or _PALETTE[CLASS_IDS.get(name) or -1 - zlib.crc32(name.encode(errors="replace")) % spare]
 
 
-def crop_classes(attributes: Attributes) -> list[str] | None:
+def ground_truth_classes(attributes: Attributes) -> list[str] | None:
     """The classes that a crop group annotates, or None if the group is not a crop."""
     names = Fields().get(attributes, "cellmap", "annotation", "class_names")
     if names is None:
@@ -83,7 +83,7 @@ def crop_classes(attributes: Attributes) -> list[str] | None:
     return list(dict.fromkeys(name for name in as_list(names) if isinstance(name, str) and name != "all"))[:MAX_CLASSES]
 
 
-def crop_legend(classes: Sequence[str], *, every_class: bool) -> Legend:
+def ground_truth_legend(classes: Sequence[str], *, every_class: bool) -> Legend:
     """Classes outside the table take ids from 256, in the crop's order. `all` may hold any class of the table."""
     extra = [name for name in classes if name not in CLASS_IDS]
     names = {CLASS_IDS.get(name) or 256 + extra.index(name): name for name in classes}

@@ -26,7 +26,7 @@ _STATE = re.compile(r"https?://[^#]*#(?:!|%21)(.*)", re.I | re.DOTALL)
 
 
 @dataclass(frozen=True)
-class ViewLayer:
+class LinkLayer:
     name: str
     source: str
     is_labels: bool = False
@@ -34,10 +34,10 @@ class ViewLayer:
 
 
 @dataclass(frozen=True)
-class View:
+class LinkState:
     """A set of layers and where the camera looks."""
 
-    layers: tuple[ViewLayer, ...] = ()
+    layers: tuple[LinkLayer, ...] = ()
     position: Mapping[str, float] = field(default_factory=dict)
     """In µm, along z, y and x."""
     pixel_size: float | None = None
@@ -68,14 +68,14 @@ def state_in(text: str) -> str | None:
     return unquote(state) if state.lower().startswith(("{", "%7b")) or "://" not in state else state
 
 
-def parse_inline_state(text: str) -> View:
+def parse_inline_state(text: str) -> LinkState:
     try:
         return parse_state(parse_document(text.encode(errors="replace"), "The Neuroglancer link"))
     except MetadataError as error:
         raise MetadataError(f"{error} Copy the whole link again.") from None
 
 
-def parse_state(state: Attributes) -> View:
+def parse_state(state: Attributes) -> LinkState:
     fields = Fields()
     listed = state.get("layers")
     named = [{**v, "name": k} for k, v in listed.items() if isinstance(v, dict)] if isinstance(listed, dict) else listed
@@ -93,7 +93,7 @@ def parse_state(state: Attributes) -> View:
         else:
             visible = layer.get("visible") is not False and not layer.get("archived")
             layers.append(
-                ViewLayer(name, plain_address(readable[0]["url"]), layer.get("type") == "segmentation", visible)
+                LinkLayer(name, plain_address(readable[0]["url"]), layer.get("type") == "segmentation", visible)
             )
     dimensions = state.get("dimensions")
     sizes = {name: _size(value) for name, value in dimensions.items()} if isinstance(dimensions, dict) else {}
@@ -102,7 +102,9 @@ def parse_state(state: Attributes) -> View:
     # Neuroglancer counts the zoom in its smallest displayed voxel size.
     smallest = min((size for axis in SPACE if (size := sizes.get(axis))), default=None)
     zoom = optional_number(state.get("crossSectionScale", 1))
-    return View(tuple(layers), position, smallest * zoom if smallest and zoom and zoom > 0 else None, tuple(skipped))
+    return LinkState(
+        tuple(layers), position, smallest * zoom if smallest and zoom and zoom > 0 else None, tuple(skipped)
+    )
 
 
 def _is_readable(url: str) -> bool:
@@ -121,7 +123,7 @@ def _size(dimension: Any) -> float | None:
     return number * float(factor) if factor and number and 1e-15 < number < 1e15 else None
 
 
-def neuroglancer_link(view: View, voxel_size: Mapping[str, float]) -> str:
+def neuroglancer_link(view: LinkState, voxel_size: Mapping[str, float]) -> str:
     """A link to `view`, whose sources are Neuroglancer's own (`zarr2://...`), in steps of `voxel_size` µm."""
     axes: Sequence[str] = [axis for axis in "xyz" if axis in voxel_size and axis in view.position]
     state: dict[str, Any] = {

@@ -11,7 +11,7 @@ import numpy as np
 
 from napari_ome_regions.formats.arrays import ArrayLayout
 from napari_ome_regions.formats.fields import Attributes, Fields, as_list, optional_number, shown
-from napari_ome_regions.formats.frame import Frame, StoredAxis, implied_axes, make_frame, name_axes
+from napari_ome_regions.formats.geometry import PyramidGeometry, StoredAxis, implied_axes, make_geometry, name_axes
 from napari_ome_regions.formats.systems import Declaration, declared_systems, own_system, parse_axes, route
 from napari_ome_regions.formats.transforms import Transform, UnusableTransformError, compose, kind_of
 from napari_ome_regions.geometry.region import SPACE
@@ -77,13 +77,13 @@ def states_geometry(multiscale: Attributes, fields: Fields) -> bool:
     return any(fields.get(holder, key) for holder in holders for key in keys)
 
 
-def multiscale_frame(
+def multiscale_geometry(
     own: Declaration,
     around: Sequence[Declaration],
     datasets: Sequence[Attributes],
     layouts: Sequence[ArrayLayout],
     fields: Fields,
-) -> Frame:
+) -> PyramidGeometry:
     """The geometry of levels that are sorted from the finest."""
     shapes = [layout.shape for layout in layouts]
     ndim = len(shapes[0])
@@ -172,12 +172,12 @@ def _decompose(
     own: list[StoredAxis],
     layouts: Sequence[ArrayLayout],
     fields: Fields,
-) -> Frame:
+) -> PyramidGeometry:
     """Split voxel-to-world matrices into a grid each and, if space is rotated or sheared, one affine for all."""
     shapes = [layout.shape for layout in layouts]
     first = next((level for level in levels if level is not None), None)
     if first is None:
-        return make_frame(own, shapes, [None] * len(shapes), fields)
+        return make_geometry(own, shapes, [None] * len(shapes), fields)
     if len(first) != len(world) + 1:
         raise UnusableTransformError("gives another number of axes than its system names")
     used = np.abs(first[:-1, :-1]) > 1e-9 * np.abs(first[:-1, :-1]).max(axis=0)
@@ -195,7 +195,7 @@ def _decompose(
             )
             for level in levels
         ]
-        return make_frame(
+        return make_geometry(
             [own[j] if row is None else world[row] for j, row in enumerate(rows)], shapes, placements, fields
         )
 
@@ -217,7 +217,7 @@ def _decompose(
     in_micrometres = [
         replace(a, unit="um") if n.kind == "space" and n.unit else a for a, n in zip(world, named, strict=True)
     ]
-    frame = make_frame(
+    geometry = make_geometry(
         in_micrometres,
         shapes,
         [None if m is None else (np.diag(m)[:-1].tolist(), m[:-1, -1].tolist()) for m in straight],
@@ -226,4 +226,4 @@ def _decompose(
     affine = np.eye(4)
     slots = [*(SPACE.index(named[i].name) for i in space), 3]
     affine[np.ix_(slots, slots)] = turn[np.ix_([*space, -1], [*space, -1])]
-    return replace(frame, affine=tuple(map(tuple, affine.tolist())))
+    return replace(geometry, affine=tuple(map(tuple, affine.tolist())))

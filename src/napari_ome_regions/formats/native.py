@@ -11,24 +11,24 @@ import numpy as np
 
 from napari_ome_regions.formats.arrays import ArrayLayout
 from napari_ome_regions.formats.fields import OWN_KEY, Attributes, Fields, as_list, optional_number, shown
-from napari_ome_regions.formats.frame import Frame, StoredAxis, implied_axes, level_factors, make_frame
+from napari_ome_regions.formats.geometry import PyramidGeometry, StoredAxis, implied_axes, level_factors, make_geometry
 from napari_ome_regions.geometry import units
 from napari_ome_regions.geometry.grid import Grid, centre_from_edge
 
 Placement = tuple[list[float], list[float]]
 
 
-def native_frame(
+def native_geometry(
     group: Attributes, arrays: Sequence[Attributes], layouts: Sequence[ArrayLayout], fields: Fields
-) -> Frame:
+) -> PyramidGeometry:
     """The geometry of levels that are sorted from the finest, from their attributes and those of their group."""
     if isinstance(fields.get(arrays[0], "transform", "scale"), list):
         return _cosem(arrays, layouts, fields)
     if layouts[0].flavour == "n5":
         return _n5(group, arrays, layouts, fields)
     if _voxel_size({**group, **arrays[0]}) is not None:
-        frame = _funlib(group, arrays, layouts, fields)
-        return _with_exact_geometry(frame, arrays[0], fields) if len(layouts) == 1 else frame
+        geometry = _funlib(group, arrays, layouts, fields)
+        return _with_exact_geometry(geometry, arrays[0], fields) if len(layouts) == 1 else geometry
     layout = layouts[0]
     axes = _axes(_names(arrays[0], layout), None, layout, fields)
     placements: list[Placement | None] = [None] * len(layouts)
@@ -42,7 +42,7 @@ def native_frame(
             fields.numbers([size[1] or 1 for size in matches], "dimension_units"),
             [0.0] * len(axes),
         )
-    return make_frame(axes, [layout.shape for layout in layouts], placements, fields)
+    return make_geometry(axes, [layout.shape for layout in layouts], placements, fields)
 
 
 def _names(attributes: Attributes, layout: ArrayLayout) -> Any:
@@ -60,7 +60,7 @@ def _axes(names: Any, unit: Any, layout: ArrayLayout, fields: Fields) -> list[St
     return [replace(axis, unit=None if item is None else str(item)) for axis, item in zip(axes, listed, strict=True)]
 
 
-def _cosem(arrays: Sequence[Attributes], layouts: Sequence[ArrayLayout], fields: Fields) -> Frame:
+def _cosem(arrays: Sequence[Attributes], layouts: Sequence[ArrayLayout], fields: Fields) -> PyramidGeometry:
     """`transform` lists z, y, x, in C order, even in N5; one that lists x first follows N5's own order."""
     transforms = [fields.get(attributes, "transform") for attributes in arrays]
     names = as_list(fields.get(transforms[0], "axes"))
@@ -78,10 +78,12 @@ def _cosem(arrays: Sequence[Attributes], layouts: Sequence[ArrayLayout], fields:
     ]
     unit = fields.get(transforms[0], "units")
     axes = _axes(names[::step], unit[::step] if isinstance(unit, list) else unit, layouts[0], fields)
-    return make_frame(axes, [layout.shape for layout in layouts], placements, fields)
+    return make_geometry(axes, [layout.shape for layout in layouts], placements, fields)
 
 
-def _n5(group: Attributes, arrays: Sequence[Attributes], layouts: Sequence[ArrayLayout], fields: Fields) -> Frame:
+def _n5(
+    group: Attributes, arrays: Sequence[Attributes], layouts: Sequence[ArrayLayout], fields: Fields
+) -> PyramidGeometry:
     """N5 Viewer's conventions: vectors list x first, and all levels share the outer edge of the full resolution."""
     ndim = len(layouts[0].shape)
 
@@ -113,8 +115,8 @@ def _n5(group: Attributes, arrays: Sequence[Attributes], layouts: Sequence[Array
         placements.append((scale, offset))
     unit = fields.get(top, "pixelResolution", "unit") or top.get("units") or top.get("unit")
     axes = _axes(as_list(top.get("axes"))[::-1], unit[::-1] if isinstance(unit, list) else unit, layouts[0], fields)
-    frame = make_frame(axes, [layout.shape for layout in layouts], placements, fields)
-    return frame if base else replace(frame, basis="missing")
+    geometry = make_geometry(axes, [layout.shape for layout in layouts], placements, fields)
+    return geometry if base else replace(geometry, basis="missing")
 
 
 def _voxel_size(attributes: Attributes) -> list[Any] | None:
@@ -132,7 +134,9 @@ def _spread(values: list[Any], spatial: list[bool], field: str, neutral: Any, fi
     return [next(items) if yes else neutral for yes in spatial]
 
 
-def _funlib(group: Attributes, arrays: Sequence[Attributes], layouts: Sequence[ArrayLayout], fields: Fields) -> Frame:
+def _funlib(
+    group: Attributes, arrays: Sequence[Attributes], layouts: Sequence[ArrayLayout], fields: Fields
+) -> PyramidGeometry:
     top, layout = {**group, **arrays[0]}, layouts[0]
     count, ndim = len(_voxel_size(top) or ()), len(layout.shape)
     implied = [*(f"c{n or ''}^" for n in range(ndim - count)), *"tzyx"[-count:]] if count <= min(4, ndim) else None
@@ -151,25 +155,25 @@ def _funlib(group: Attributes, arrays: Sequence[Attributes], layouts: Sequence[A
         edges = _spread(fields.numbers(offset, "offset"), spatial, "offset", 0.0, fields)
         centres = [centre_from_edge(e, s) if yes else 0.0 for e, s, yes in zip(edges, scale, spatial, strict=True)]
         placements.append((scale, centres))
-    return make_frame(axes, [layout.shape for layout in layouts], placements, fields, "edge")
+    return make_geometry(axes, [layout.shape for layout in layouts], placements, fields, "edge")
 
 
-def _with_exact_geometry(frame: Frame, attributes: Attributes, fields: Fields) -> Frame:
+def _with_exact_geometry(geometry: PyramidGeometry, attributes: Attributes, fields: Fields) -> PyramidGeometry:
     """Our funlib exports keep the geometry that they had before it was rounded to whole nanometres."""
-    exact, rounded = fields.get(attributes, OWN_KEY, "geometry"), frame.grids[0]
+    exact, rounded = fields.get(attributes, OWN_KEY, "geometry"), geometry.grids[0]
     if exact is None:
-        return frame
+        return geometry
     # Tools that copy all attributes onto a crop or a downsampled copy leave ours outdated.
     if any(fields.get(exact, key) != attributes.get(key) for key in ("voxel_size", "offset")):
         fields.note("outdated-geometry", f"`{OWN_KEY}` describes another array than this one, and was ignored.")
-        return frame
+        return geometry
     ndim = len(rounded.axes)
     placement = (
         fields.vector(fields.get(exact, "scale"), "scale", ndim, 1.0),
         fields.vector(fields.get(exact, "translation"), "translation", ndim, 0.0),
     )
-    axes = [StoredAxis(axis.name, axis.kind, axis.unit) for axis in frame.axes]
-    return replace(make_frame(axes, [rounded.shape], [placement], fields), rounded=rounded)
+    axes = [StoredAxis(axis.name, axis.kind, axis.unit) for axis in geometry.axes]
+    return replace(make_geometry(axes, [rounded.shape], [placement], fields), rounded=rounded)
 
 
 def check_agreement(grid: Grid, attributes: Attributes, fields: Fields) -> None:
@@ -199,32 +203,32 @@ def _agrees(stated: float, exact: float) -> bool:
     return abs(stated - exact) <= (0.5 + 1e-6 if abs(stated - round(stated)) < 1e-9 else 1e-3)
 
 
-def with_saved_rotation(frame: Frame, attributes: Attributes, fields: Fields) -> Frame:
+def with_saved_rotation(geometry: PyramidGeometry, attributes: Attributes, fields: Fields) -> PyramidGeometry:
     """The versions that we write have no field for a rotation."""
     rows = [fields.numbers(row, "affine") for row in as_list(fields.get(attributes, OWN_KEY, "affine"))]
     if rows and ([len(row) for row in rows] != [4] * 4 or not 1e-9 < abs(np.linalg.det(rows)) < 1e9):
         raise fields.error("affine", "must be an invertible 4 × 4 matrix.")
-    return replace(frame, affine=tuple(map(tuple, rows))) if rows else frame
+    return replace(geometry, affine=tuple(map(tuple, rows))) if rows else geometry
 
 
-def with_mib_position(frame: Frame, attributes: Attributes, fields: Fields) -> Frame:
+def with_mib_position(geometry: PyramidGeometry, attributes: Attributes, fields: Fields) -> PyramidGeometry:
     """MIB's `mibBoundingBox` holds xmin, xmax, ymin, ymax, zmin, zmax of the voxel centres, and overrides the rest."""
     box = [optional_number(value) for value in as_list(attributes.get("mibBoundingBox"))]
     numbers = [value for value in box if value is not None]
-    if len(numbers) != 6 or frame.affine:
+    if len(numbers) != 6 or geometry.affine:
         if box:
             fields.note("mib-box", "`mibBoundingBox` is not six numbers, and was ignored.")
-        return frame
-    finest = frame.grids[0]
+        return geometry
+    finest = geometry.grids[0]
     spans = {axis: numbers[2 * n : 2 * n + 2] for n, axis in enumerate("xyz")}
     width = finest.voxel_size.get("x", 1) * (finest.shape[finest.space.get("x", -1)] - 1)
     # The box is in the unit of the axes, unless its width shows that MIB has converted it to µm.
     in_micrometres = abs(spans["x"][1] - spans["x"][0] - width) <= 0.01 * width
     shift = [
-        spans[axis][0] * (1 if in_micrometres else frame.stored_units.get(axis, 1)) - at if axis in spans else 0
+        spans[axis][0] * (1 if in_micrometres else geometry.stored_units.get(axis, 1)) - at if axis in spans else 0
         for axis, at in zip(finest.axes, finest.translation, strict=True)
     ]
     grids = (
-        replace(g, translation=tuple(t + s for t, s in zip(g.translation, shift, strict=True))) for g in frame.grids
+        replace(g, translation=tuple(t + s for t, s in zip(g.translation, shift, strict=True))) for g in geometry.grids
     )
-    return replace(frame, grids=tuple(grids))
+    return replace(geometry, grids=tuple(grids))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from napari_ome_regions.formats.fields import Attributes, Fields, as_list, shown
-from napari_ome_regions.formats.frame import StoredAxis
+from napari_ome_regions.formats.geometry import StoredAxis
 from napari_ome_regions.formats.transforms import (
     Parameters,
     Transform,

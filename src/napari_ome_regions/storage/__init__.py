@@ -1,1 +1,1 @@
-"""Addresses, stores, listing and the chunk cache. Storage knows nothing of formats."""
+"""Bytes and chunks, and the loop on which they are read. Storage knows nothing of formats."""

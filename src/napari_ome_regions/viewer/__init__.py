@@ -1,1 +1,1 @@
-"""Pyramids as napari layers: the reader, the samples and what keeps a viewer fed."""
+"""Pyramids in napari."""

@@ -7,14 +7,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from napari_ome_regions.core.pyramid import Pyramid
-from napari_ome_regions.core.sources import Opening
+from napari_ome_regions.catalog.sources import Opening
 from napari_ome_regions.formats.display import type_limits
 from napari_ome_regions.geometry.grid import Grid
+from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.storage.loop import Cancel
-from napari_ome_regions.viewer.layers import KEY, LayerData, LengthUnit, Shown, layers_of, placement, shown_by
-from napari_ome_regions.viewer.session import notify, session_of
-from napari_ome_regions.viewer.world import go_to, look_at_pyramid, our_layers, position, unwrapped, world_unit
+from napari_ome_regions.viewer.layers.build import KEY, LayerData, LengthUnit, Shown, layers_of, placement, shown_by
+from napari_ome_regions.viewer.navigation.world import (
+    go_to,
+    look_at_pyramid,
+    our_layers,
+    position,
+    unwrapped,
+    world_unit,
+)
+from napari_ome_regions.viewer.streaming.streamer import notify, session_of
 
 _FIRST_VIEW_BYTES = 2**27
 _WORTH_A_NOTICE = (

@@ -14,7 +14,7 @@ from qtpy.QtWidgets import QDockWidget, QHBoxLayout, QLabel, QSizePolicy, QWidge
 from napari_ome_regions.errors import CancelledError, OmeRegionsError
 from napari_ome_regions.storage.loop import Cancel
 from napari_ome_regions.text import plain
-from napari_ome_regions.viewer.world import unwrapped
+from napari_ome_regions.viewer.navigation.world import unwrapped
 
 T = TypeVar("T")
 

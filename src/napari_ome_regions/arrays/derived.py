@@ -1,0 +1,176 @@
+"""Voxels that are made from other voxels as they are read."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_ome_regions.arrays.blocks import blocks_between
+from napari_ome_regions.arrays.downsample import halve
+from napari_ome_regions.arrays.voxels import (
+    Block,
+    Derived,
+    Need,
+    Pick,
+    Reading,
+    Selection,
+    Voxels,
+    indexes_of,
+    simplify,
+    take,
+)
+from napari_ome_regions.storage.chunks.fetcher import Urgency, claim
+
+_READ_BYTES = 2**28
+
+
+def read_each(parts: Sequence[tuple[Voxels, Selection]], reading: Reading) -> Iterator[Block]:
+    """Read several arrays side by side, and yield them in order, with a bounded number of them in memory."""
+    if reading.urgency == Urgency.VISIBLE:  # the cache holds what comes early
+        needs = [need for voxels, selection in parts for need in voxels.needs(selection)]
+        claims = [claim(need.chunks, need.indexes(), reading.urgency) for need in needs]
+        try:
+            yield from (voxels.read(selection, reading) for voxels, selection in parts)
+        finally:
+            for held in claims:
+                held.release()
+        return
+    size = max((voxels.dtype.itemsize * np.prod([len(p) for p in picks]) for voxels, picks in parts), default=0)
+    width = int(np.clip(_READ_BYTES // max(size, 1), 1, 32))
+    with ThreadPoolExecutor(width) as threads:
+        for start in range(0, len(parts), width):
+            yield from threads.map(lambda part: part[0].read(part[1], reading), parts[start : start + width])
+
+
+@dataclass(frozen=True)
+class ClassMask:
+    value: int
+    voxels: Voxels
+    unknown: int | None
+
+
+class Composed(Derived):
+    """One id per voxel from a mask per class, where later classes cover earlier ones.
+
+    A voxel that no class claims is `unknown` if any class is unknown there, and 0 otherwise.
+    """
+
+    def __init__(self, masks: Sequence[ClassMask], like: Voxels, dtype: np.dtype[Any], unknown: int) -> None:
+        super().__init__(like)
+        self._masks, self._unknown, self.dtype, self.fill = masks, unknown, dtype, 0
+
+    def needs(self, selection: Selection) -> Iterator[Need]:
+        return (need for mask in self._masks for need in mask.voxels.needs(selection))
+
+    def read(self, selection: Selection, reading: Reading) -> Block:
+        out = np.zeros([len(pick) for pick in selection], self.dtype)
+        blocks = read_each([(mask.voxels, selection) for mask in self._masks], reading)
+        for mask, block in zip(self._masks, blocks, strict=True):
+            if not (present := block != 0).any():
+                continue
+            if mask.unknown is not None and (unknown := block == mask.unknown).any():
+                out[unknown & (out == 0)] = self._unknown
+                present &= ~unknown
+            out[present] = mask.value
+        return out
+
+
+class Mosaic(Voxels):
+    """Tiles in the cells of a table along two axes. What no tile covers is 0."""
+
+    def __init__(self, tiles: Mapping[tuple[int, int], Voxels], axes: tuple[int, int]) -> None:
+        self._tiles, self._axes = tiles, axes
+        self._first = next(iter(tiles.values()))
+        self.cell = tuple(map(max, zip(*(tile.shape for tile in tiles.values()), strict=True)))
+        counts = dict(zip(axes, (max(places) + 1 for places in zip(*tiles, strict=True)), strict=True))
+        self.shape = tuple(size * counts.get(axis, 1) for axis, size in enumerate(self.cell))
+        self.dtype = np.result_type(*{tile.dtype for tile in tiles.values()})
+
+    def cells(self, axis: int, pick: Pick) -> NDArray[np.intp]:
+        tile, inner = np.divmod(indexes_of(pick), self.cell[axis])
+        return np.asarray(
+            tile * self.cell[axis] + self._first.cells(axis, np.minimum(inner, self._first.shape[axis] - 1))
+        )
+
+    def _parts(self, selection: Selection) -> Iterator[tuple[Voxels, list[Pick], tuple[slice, ...]]]:
+        split = [np.divmod(indexes_of(pick), size) for pick, size in zip(selection, self.cell, strict=True)]
+        for row, column in itertools.product(*(np.unique(split[axis][0]).tolist() for axis in self._axes)):
+            if (tile := self._tiles.get((row, column))) is None:
+                continue
+            place = dict(zip(self._axes, (row, column), strict=True))
+            hits = [
+                np.flatnonzero((cells == place.get(axis, 0)) & (inner < tile.shape[axis]))
+                for axis, (cells, inner) in enumerate(split)
+            ]
+            if all(map(len, hits)):
+                target = tuple(slice(hit[0], hit[-1] + 1) for hit in hits)
+                yield tile, [inner[part] for (_, inner), part in zip(split, target, strict=True)], target
+
+    def needs(self, selection: Selection) -> Iterator[Need]:
+        return (need for tile, picks, _ in self._parts(selection) for need in tile.needs(picks))
+
+    def read(self, selection: Selection, reading: Reading) -> Block:
+        out = np.zeros([len(pick) for pick in selection], self.dtype)
+        parts = list(self._parts(selection))
+        for (*_, target), block in zip(parts, read_each([part[:2] for part in parts], reading), strict=True):
+            out[target] = block
+        return out
+
+
+class Repeated(Voxels):
+    """Another array with a new axis, along which nothing changes."""
+
+    def __init__(self, base: Voxels, axis: int, length: int) -> None:
+        self._base, self._axis = base, axis
+        self.shape = (*base.shape[:axis], length, *base.shape[axis:])
+        self.dtype, self.fill = base.dtype, base.fill
+
+    def _others(self, selection: Selection) -> Selection:
+        return [pick for axis, pick in enumerate(selection) if axis != self._axis]
+
+    def cells(self, axis: int, pick: Pick) -> NDArray[np.intp]:
+        return indexes_of(pick) if axis == self._axis else self._base.cells(axis - (axis > self._axis), pick)
+
+    def needs(self, selection: Selection) -> Iterator[Need]:
+        return self._base.needs(self._others(selection))
+
+    def read(self, selection: Selection, reading: Reading) -> Block:
+        block = np.expand_dims(self._base.read(self._others(selection), reading), self._axis)
+        return np.repeat(block, len(selection[self._axis]), self._axis)
+
+
+class Converted(Derived):
+    def __init__(self, base: Voxels, dtype: np.dtype[Any]) -> None:
+        super().__init__(base)
+        self.dtype = dtype
+
+    def read(self, selection: Selection, reading: Reading) -> Block:
+        return self.base.read(selection, reading).astype(self.dtype)
+
+
+class Halved(Voxels):
+    """A coarser level of another array."""
+
+    def __init__(self, base: Voxels, axes: Sequence[int], *, labels: bool) -> None:
+        self._base, self._axes, self._labels = base, axes, labels
+        self.shape = tuple(-(-size // 2) if axis in axes else size for axis, size in enumerate(base.shape))
+        self.dtype = base.dtype
+
+    def read(self, selection: Selection, reading: Reading) -> Block:
+        box = [range(min(pick[0], pick[-1]), max(pick[0], pick[-1]) + 1) for pick in selection]
+        out = np.empty([len(span) for span in box], self.dtype)
+        # In pieces, as the finer voxels take eight times the room.
+        cuts = [[0, *range(128, len(span), 128), len(span)] for span in box[:-1]]
+        for piece in blocks_between([*cuts, [0, len(box[-1])]]):
+            finer = [span[part.start : part.stop] for span, part in zip(box, piece, strict=True)]
+            for axis in self._axes:
+                finer[axis] = range(2 * finer[axis].start, min(2 * finer[axis].stop, self._base.shape[axis]))
+            target = tuple(slice(part.start, part.stop) for part in piece)
+            out[target] = halve(self._base.read(finer, reading), self._axes, labels=self._labels)
+        return take(out, [simplify(indexes_of(pick) - span.start) for pick, span in zip(selection, box, strict=True)])

@@ -1,1 +1,0 @@
-"""Containers, pyramids and the jobs done on them."""

@@ -1,1 +1,0 @@
-"""Writing regions: OME-Zarr, OME-TIFF and funlib arrays. Nothing else in the package writes data."""

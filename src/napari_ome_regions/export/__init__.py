@@ -1,0 +1,1 @@
+"""Writing regions: OME-Zarr, OME-TIFF and funlib arrays."""

@@ -1,0 +1,143 @@
+"""Writing one zarr array, a shard at a time.
+
+zarr writes the metadata. Chunks are packed here, with numcodecs, because zarr's own pipeline takes longer per
+chunk than compressing it does.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from napari_ome_regions.arrays.blocks import blocks_between
+from napari_ome_regions.arrays.jobs import Box, Job
+from napari_ome_regions.arrays.voxels import Block, Reading, Stored, Voxels
+from napari_ome_regions.errors import TargetError
+from napari_ome_regions.formats.arrays import ARRAY_DOCUMENTS, ArrayLayout, Flavour, parse_array
+from napari_ome_regions.formats.fields import Fields
+from napari_ome_regions.geometry.region import SPACE
+from napari_ome_regions.storage.address import parse_address
+from napari_ome_regions.storage.chunks.borders import BorderChunks
+from napari_ome_regions.storage.stores.access import Access
+from napari_ome_regions.storage.stores.connection import connect
+
+ZarrFormat = Literal[2, 3]
+
+_ZSTD_LEVEL = 1
+"""On EM, higher levels are slower and hardly smaller."""
+_SHARD_BYTES = 2**25
+
+
+def write_group(path: Path, attributes: Mapping[str, Any], zarr_format: ZarrFormat) -> None:
+    import zarr
+
+    zarr.create_group(path, zarr_format=zarr_format, attributes=dict(attributes))
+
+
+def chunking(axes: Sequence[str], shape: Sequence[int], itemsize: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The shape of a chunk (64³, or 512² in 2D) and of the block that one task writes, which is a shard."""
+    space = [i for i, axis in enumerate(axes) if axis in SPACE and shape[i] > 1]
+    side = 64 if len(space) == 3 and shape[space[0]] >= 32 else 256 if len(space) == 3 else 512
+    chunks = [min(side, size) if i in space else 1 for i, size in enumerate(shape)]
+    block = list(chunks)
+    while math.prod(block) * 2 <= min(256**3, _SHARD_BYTES // itemsize) and (
+        short := [i for i in space if block[i] < shape[i]]
+    ):
+        axis = min(reversed(short), key=block.__getitem__)
+        block[axis] = min(2 * block[axis], -(-shape[axis] // chunks[axis]) * chunks[axis])
+    return tuple(chunks), tuple(block)
+
+
+@dataclass(frozen=True)
+class _Writer:
+    source: Voxels
+    folder: Path
+    layout: ArrayLayout
+
+    def __call__(self, box: Box, reading: Reading) -> bool:
+        """Write one block, and say whether the source had anything stored for it."""
+        import google_crc32c
+        from numcodecs import Zstd
+
+        if not (self.folder / self.layout.document).exists():
+            raise TargetError(f"{self.folder} is gone, or a cluster's worker cannot see it. Use a shared folder.")
+        block, chunks, codec = self.source.read(box, reading), self.layout.chunks, Zstd(_ZSTD_LEVEL)
+        first = [span.start // size for span, size in zip(box, chunks, strict=True)]
+        packed = {}
+        for index in np.ndindex(*(-(-size // chunk) for size, chunk in zip(block.shape, chunks, strict=True))):
+            reading.cancel.check()
+            part = _whole_chunk(block, index, self.layout)
+            if part.flat[0] or part.view(np.uint8).any():
+                packed[index] = codec.encode(part)
+        if (per_file := self.layout.chunks_per_file) is None:
+            for index, data in packed.items():
+                self._write(tuple(np.add(first, index).tolist()), [data])
+        elif packed:
+            table, offset = np.full((*per_file, 2), 2**64 - 1, "<u8"), 0
+            for index, data in packed.items():
+                table[index] = offset, len(data)
+                offset += len(data)
+            checksum = google_crc32c.value(table.tobytes()).to_bytes(4, "little")
+            self._write(tuple(np.floor_divide(first, per_file).tolist()), [*packed.values(), table.tobytes(), checksum])
+        return not reading.nothing_stored
+
+    def _write(self, file: tuple[int, ...], pieces: Sequence[bytes]) -> None:
+        path = self.folder / self.layout.key(file, "/")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("wb") as out:
+            out.writelines(pieces)
+
+
+def _whole_chunk(block: Block, index: tuple[int, ...], layout: ArrayLayout) -> Block:
+    part = block[tuple(slice(i * size, (i + 1) * size) for i, size in zip(index, layout.chunks, strict=True))]
+    if part.shape != layout.chunks:
+        part = np.pad(part, [(0, full - size) for full, size in zip(layout.chunks, part.shape, strict=True)])
+    return np.ascontiguousarray(part, layout.packing.dtype)
+
+
+def write_array(
+    path: Path,
+    source: Voxels,
+    axes: Sequence[str],
+    zarr_format: ZarrFormat,
+    job: Job,
+    attributes: Mapping[str, Any] | None = None,
+    shapes: tuple[tuple[int, ...], tuple[int, ...]] | None = None,
+) -> tuple[Stored, bool]:
+    """The array as it is now stored, and whether the source had anything stored. `shapes` overrides `chunking`."""
+    import zarr
+    from numcodecs import Zstd
+    from zarr.codecs import ZstdCodec
+
+    chunks, block = shapes or chunking(axes, source.shape, source.dtype.itemsize)
+    options: dict[str, Any] = (
+        {"shards": block, "compressors": ZstdCodec(level=_ZSTD_LEVEL), "dimension_names": list(axes)}
+        if zarr_format == 3
+        else {"compressors": Zstd(_ZSTD_LEVEL), "chunk_key_encoding": {"name": "v2", "separator": "/"}}
+    )
+    zarr.create_array(
+        path,
+        shape=source.shape,
+        dtype=source.dtype,
+        chunks=chunks,
+        fill_value=0,
+        zarr_format=zarr_format,
+        attributes=dict(attributes or {}),
+        **options,
+    )
+    flavour: Flavour = "zarr3" if zarr_format == 3 else "zarr2"
+    layout = parse_array(json.loads((path / ARRAY_DOCUMENTS[flavour]).read_bytes()), flavour, Fields())
+    edges = [[*range(0, size, step), size] for size, step in zip(source.shape, block, strict=True)]
+    with tempfile.TemporaryDirectory(dir=path) as spill:
+        found = job.map(
+            _Writer(source, path, layout), list(blocks_between(edges)), source.nbytes, BorderChunks(Path(spill))
+        )
+    address = parse_address(path)
+    return Stored(connect(address, Access()), address.path, layout), any(found)

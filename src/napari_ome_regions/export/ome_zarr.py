@@ -1,0 +1,92 @@
+"""An image pyramid and its labels as one OME-Zarr."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from napari_ome_regions.arrays.derived import Halved
+from napari_ome_regions.arrays.jobs import Job
+from napari_ome_regions.arrays.voxels import nothing_stored
+from napari_ome_regions.errors import TargetError
+from napari_ome_regions.export.arrays import ZarrFormat, write_array, write_group
+from napari_ome_regions.export.parts import meaning, provenance
+from napari_ome_regions.export.target import folder_names
+from napari_ome_regions.formats import writing
+from napari_ome_regions.formats.fields import OWN_KEY
+from napari_ome_regions.geometry.grid import Grid
+from napari_ome_regions.pyramids.pyramid import Pyramid
+
+_SMALLEST_SIDE = 256
+
+
+def _halving_axes(grid: Grid) -> list[int]:
+    """The space axes that a coarser level halves: not one whose voxels are already much the longest."""
+    sizes = {i: abs(grid.scale[i]) for i in grid.space.values() if grid.shape[i] > 1}
+    return [i for i, size in sizes.items() if size < 1.9 * min(sizes.values())]
+
+
+def _halved(grid: Grid) -> Grid:
+    axes = _halving_axes(grid)
+    factors = [2 if i in axes else 1 for i in range(len(grid.axes))]
+    return grid.rescaled(factors, [-(-size // factor) for size, factor in zip(grid.shape, factors, strict=True)])
+
+
+def _level_counts(image: Pyramid) -> tuple[int, int]:
+    """How many of the source's levels are copied, and how many levels there are with those made from the last."""
+    grids = [image.grid]
+    for level in image.levels[1:]:
+        if math.prod(level.shape) >= math.prod(grids[-1].shape):
+            break
+        grids.append(level.grid)
+    copied = len(grids)
+    while max(grids[-1].space_shape) > _SMALLEST_SIDE * (1 if copied == 1 else 2):
+        grids.append(_halved(grids[-1]))
+    return copied, len(grids)
+
+
+def check_ome_zarr(parts: Sequence[Pyramid]) -> list[str]:
+    for part in parts:
+        if len(others := [axis.name for axis in part.axes if axis.kind in ("channel", "other")]) > 1:
+            raise TargetError(f"OME-Zarr has room for one channel axis, but {part.name} has {', '.join(others)}.")
+    turned = "OME-Zarr 0.4 and 0.5 cannot hold a rotation: it is kept for this plugin, and other readers ignore it."
+    return [turned] * any(part.affine for part in parts)
+
+
+def write_ome_zarr(path: Path, parts: Sequence[Pyramid], job: Job, version: str) -> list[str]:
+    zarr_format: ZarrFormat = 2 if version == "0.4" else 3
+    copied, count = _level_counts(parts[0])
+    job.total += sum(level.voxels.nbytes for part in parts for level in part.levels[:copied])
+    job.total += sum(part.levels[:copied][-1].voxels.nbytes / 7 for part in parts if count > copied)
+    folders = [f"labels/{name}" for name in folder_names(part.name for part in parts[1:])]
+    notices = []
+    for part, folder in zip(parts, ["", *folders], strict=True):
+        grids = [level.grid for level in part.levels[:copied]]
+        while len(grids) < count:
+            grids.append(_halved(grids[-1]))
+        names = [f"s{number}" for number in range(count)]
+        content: dict[str, Any] = {
+            "multiscales": [writing.multiscale(part.name, part.axes, dict(zip(names, grids, strict=True)))]
+        }
+        if part.is_labels:
+            content["image-label"] = writing.image_label(part.legend, has_image=bool(folder))
+        elif part.channels:
+            content["omero"] = writing.omero(part.channels, part.dtype)
+        own = provenance(part) | meaning(part) | ({} if folder else {"members": [*names, *folders]})
+        write_group(path / folder, writing.versioned(content, version) | {OWN_KEY: own}, zarr_format)
+        if folders and not folder:
+            listed = {"labels": [name.removeprefix("labels/") for name in folders]}
+            write_group(path / "labels", writing.versioned(listed, version), zarr_format)
+
+        written = None
+        for number, name in enumerate(names):
+            if written is None or number < min(copied, len(part.levels)):
+                source = part.levels[number].voxels
+            else:
+                source = Halved(written, _halving_axes(grids[number - 1]), labels=part.is_labels)
+            written, found = write_array(path / folder / name, source, part.grid.axes, zarr_format, job)
+            if not found and not number and not part.is_labels:
+                notices.append(nothing_stored(part.name))
+    return notices

@@ -1,0 +1,87 @@
+"""Saving a region, so that it reopens where it came from."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from napari_ome_regions.arrays.jobs import Job, Progress
+from napari_ome_regions.errors import TargetError
+from napari_ome_regions.export.funlib import check_funlib, write_funlib
+from napari_ome_regions.export.ome_tiff import check_ome_tiff, is_own_tiff, write_ome_tiff
+from napari_ome_regions.export.ome_zarr import check_ome_zarr, write_ome_zarr
+from napari_ome_regions.export.parts import upright
+from napari_ome_regions.export.target import check_target, is_own_store, source_paths, staged
+from napari_ome_regions.pyramids.pyramid import Pyramid
+from napari_ome_regions.regions.plan import CropPlan
+from napari_ome_regions.storage.loop import Cancel
+
+Write = Callable[[Path, Sequence[Pyramid], Job], list[str]]
+
+FORMATS: dict[str, tuple[Callable[[Sequence[Pyramid]], list[str]], Write]] = {
+    "ome-zarr": (check_ome_zarr, functools.partial(write_ome_zarr, version="0.5")),
+    "ome-zarr-0.4": (check_ome_zarr, functools.partial(write_ome_zarr, version="0.4")),
+    "ome-tiff": (check_ome_tiff, write_ome_tiff),
+    "funlib": (check_funlib, write_funlib),
+}
+"""Each format's check, which needs no I/O, and its writer. Both return notices."""
+
+_OTHER_NAMES = {
+    **dict.fromkeys(("0.5", "ome-zarr-0.5", "zarr"), "ome-zarr"),
+    **dict.fromkeys(("tiff", "tif"), "ome-tiff"),
+    "0.4": "ome-zarr-0.4",
+}
+
+
+@dataclass(frozen=True)
+class Saved:
+    path: Path
+    notices: tuple[str, ...]
+    """What the format changed or could not hold."""
+
+
+def is_export(path: Path) -> bool:
+    return is_own_store(path) if path.is_dir() else is_own_tiff(path)
+
+
+def save(
+    what: CropPlan | Pyramid | Sequence[Pyramid],
+    target: str | os.PathLike[str],
+    *,
+    format: str | None = None,
+    overwrite: bool = False,
+    dry_run: bool = False,
+    scheduler: Any = None,
+    progress: Progress | None = None,
+    cancel: Cancel | None = None,
+) -> Saved:
+    """Write a plan's region, a pyramid, or an image followed by its labels.
+
+    The format is OME-Zarr 0.5, or OME-TIFF for a `.tif` target. `dry_run` makes every check and writes nothing.
+    """
+    given = what.parts if isinstance(what, CropPlan) else [what] if isinstance(what, Pyramid) else what
+    parts = [upright(part) for part in given]
+    if not parts or any(not part.is_labels for part in parts[1:]):
+        raise TargetError("Give one image or label pyramid, and after it only labels.")
+    check, write = FORMATS[format_for(target, format)]
+    notices = check(parts)
+    allowed = functools.partial(check_target, target, source_paths(parts), is_export, overwrite=overwrite)
+    path = allowed()
+    if not dry_run:
+        with staged(path, allowed) as new:
+            notices += write(new, parts, Job(progress, cancel or Cancel(), scheduler, total=0))
+    return Saved(path, tuple(notices))
+
+
+def format_for(target: str | os.PathLike[str], name: str | None) -> str:
+    suffix = Path(target).suffix.lower()
+    if suffix in (".zip", ".ozx", ".n5"):
+        raise TargetError(f"{suffix} files are read, but not written. End the name in .zarr or .ome.tif.")
+    name = (name or ("tiff" if suffix in (".tif", ".tiff") else "zarr")).lower()
+    if (name := _OTHER_NAMES.get(name, name)) not in FORMATS:
+        raise TargetError(f"There is no format {name!r}. The formats are {', '.join(FORMATS)}.")
+    return name

@@ -1,0 +1,1 @@
+"""Measuring the objects of a label pyramid."""

@@ -1,0 +1,251 @@
+"""An image or labels at several resolutions, each level in its own place in the world."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from napari_ome_regions.arrays.derived import Converted
+from napari_ome_regions.arrays.voxels import InMemory, Voxels
+from napari_ome_regions.errors import RegionError, SourceError
+from napari_ome_regions.findings import Finding
+from napari_ome_regions.formats.display import Channel, Legend
+from napari_ome_regions.formats.geometry import Basis
+from napari_ome_regions.geometry.grid import Axis, Grid
+from napari_ome_regions.geometry.region import Matrix, Region
+from napari_ome_regions.geometry.units import MICROMETRE, format_lengths
+from napari_ome_regions.storage.address import Address
+from napari_ome_regions.text import format_shape, plain
+
+if TYPE_CHECKING:
+    import dask.array as da
+
+Kind = Literal["image", "labels", "crop"]
+VoxelSize = float | Sequence[float]
+"""In µm: one number for all axes, or one each for z, y and x."""
+
+ROTATED = "The image is rotated, so the cut takes all voxels of the region's bounding box."
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Level:
+    """One resolution. Tuples are in axis order, lengths in µm, and `translation` is the centre of voxel 0."""
+
+    name: str
+    grid: Grid
+    voxels: Voxels
+    image: str | None = None
+    """The name of the image, where this is a level of one."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.grid.shape
+
+    @property
+    def scale(self) -> tuple[float, ...]:
+        return self.grid.scale
+
+    @property
+    def translation(self) -> tuple[float, ...]:
+        return self.grid.translation
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.voxels.dtype
+
+    @functools.cached_property
+    def data(self) -> da.Array:
+        """A lazy dask array."""
+        # dask takes longer to import than `ome-regions ls` takes to run.
+        from napari_ome_regions.arrays.lazy import LazyArray, read_now
+
+        return LazyArray.over(self.voxels, functools.partial(read_now, image=self.image))
+
+    def select(self, ranges: Sequence[range]) -> Level:
+        return replace(self, grid=self.grid.select(ranges), voxels=self.voxels.view(ranges))
+
+    def on(self, grid: Grid, *, reach: int = 0) -> Level:
+        """This level on another grid: each voxel takes the value that lies at its centre, or 0 outside."""
+        return replace(self, grid=grid, voxels=self.voxels.view(self.grid.indexes_for(grid, reach=reach)))
+
+    def __repr__(self) -> str:
+        scale, translation = (tuple(float(f"{v:.10g}") for v in vector) for vector in (self.scale, self.translation))
+        return f"<Level {plain(self.name)}: {format_shape(self.shape)} {self.dtype}, {scale=}, {translation=}>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Pyramid:
+    """`pyramid.levels[2].data` is a lazy array; `pyramid.crop(Region(z=(3.1, 3.6)))` is a Pyramid again."""
+
+    name: str
+    kind: Kind
+    axes: tuple[Axis, ...]
+    levels: tuple[Level, ...]
+    address: Address | None = None
+    """Where it was read from."""
+    format: str = ""
+    dataset: str = ""
+    channels: tuple[Channel, ...] = ()
+    legend: Legend = field(default_factory=Legend)
+    classes: tuple[str, ...] = ()
+    """What a ground-truth crop annotates."""
+    findings: tuple[Finding, ...] = ()
+    affine: Matrix | None = None
+    """A rotation or shear of (z, y, x), applied after each level's scale and translation."""
+    basis: Basis = "stated"
+    stored_units: Mapping[str, float] = field(default_factory=dict)
+    rounded: Grid | None = None
+    given_voxel_size: tuple[float, ...] | None = None
+    cut_by: tuple[Region, str] | None = None
+    """The region and the name of the level, where this is a part cut from what is stored."""
+
+    def __deepcopy__(self, memo: object) -> Pyramid:
+        return self
+
+    @property
+    def source(self) -> str:
+        """The path or URL that opens it again, without any secret."""
+        return str(self.address or "")
+
+    @property
+    def grid(self) -> Grid:
+        return self.levels[0].grid
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.levels[0].dtype
+
+    @property
+    def is_labels(self) -> bool:
+        return self.kind != "image"
+
+    @property
+    def has_units(self) -> bool:
+        """False where the store gives no voxel size in a unit of length, so that lengths are in pixels."""
+        return all(axis.unit for axis in self.axes if axis.kind == "space")
+
+    @property
+    def unit(self) -> str:
+        return "µm" if self.has_units else "px"
+
+    @property
+    def region(self) -> Region:
+        """The box that level 0 covers."""
+        return self.in_world(self.grid.region)
+
+    def in_world(self, region: Region) -> Region:
+        return region.transformed(self.affine) if self.affine else region
+
+    def describe_voxel(self, level: int = 0) -> str:
+        return format_lengths(list(self.levels[level].grid.voxel_size.values()), self.has_units)
+
+    def level_number(self, level: int | str) -> int:
+        """The number of a level that is given by number or name. One that does not exist is an error."""
+        names = [item.name for item in self.levels]
+        if isinstance(level, str):
+            number = int(level) if level.isdecimal() else names.index(level) if level in names else -1
+        else:
+            number = operator.index(level)
+        if not 0 <= number < len(names):
+            raise RegionError(
+                f"{self.name} has no level {level}. Its levels are 0 to {len(names) - 1} ({', '.join(names)})."
+            )
+        return number
+
+    def on_grids(self, region: Region) -> Region:
+        """`region` in the coordinates of the levels' grids: for a rotated image, its bounding box there."""
+        unknown = [axis.name for axis in self.axes if axis.name in region.spans and not axis.unit]
+        if unknown:
+            raise RegionError(
+                f"{self.name} has no voxel size along {', '.join(unknown)}. Give it one, and it can be cut in µm."
+            )
+        if not region.spans:
+            return region
+        if (shared := self.region.intersect(region)) is None:
+            raise RegionError(f"The region ({region}) misses {self.name}, which spans {self.region}.")
+        return shared.transformed(self.affine, inverse=True) if self.affine else region
+
+    def crop(self, region: Region | None = None, level: int | str = 0) -> Pyramid:
+        """The voxels that `region` touches, lazily, from `level` down. Each level is cut on its own grid."""
+        box = self.on_grids(region or Region())
+        chosen, *coarser = self.levels[self.level_number(level) :]
+        levels = [chosen.select(chosen.grid.ranges(box))]
+        for item in coarser:
+            try:
+                levels.append(item.select(item.grid.ranges(box)))
+            except RegionError:  # levels that round down stop short of the far edge
+                break
+        part = replace(self, levels=tuple(levels), cut_by=(region or Region(), chosen.name))
+        if self.rounded:
+            part = replace(part, rounded=part.grid.mapped(self.grid, self.rounded))
+        return part.noting("rotated", ROTATED) if self.affine and box.spans else part
+
+    def noting(self, code: str, message: str) -> Pyramid:
+        finding = Finding(code, self.source, message)
+        return self if finding in self.findings else replace(self, findings=(*self.findings, finding))
+
+    def with_grids(self, grids: Sequence[Grid]) -> Pyramid:
+        return replace(self, levels=tuple(replace(level, grid=g) for level, g in zip(self.levels, grids, strict=True)))
+
+    def with_data(self, block: Any, grid: Grid | None = None) -> Pyramid:
+        """A pyramid like this one with a single level, which is in memory."""
+        return replace(self, levels=(Level(self.levels[0].name, grid or self.grid, InMemory(block)),))
+
+    def channel(self, number: int) -> Pyramid:
+        """One channel, without the channel axis."""
+        at = self.grid.axes.index("c")
+        kept = [i for i in range(len(self.axes)) if i != at]
+        levels = []
+        for level in self.levels:
+            index = range(number * level.shape[at] // self.grid.shape[at], level.shape[at])[:1]
+            voxels = level.voxels.view([index if i == at else pick for i, pick in enumerate(level.voxels.whole)], kept)
+            levels.append(replace(level, grid=level.grid.pick([self.grid.axes[i] for i in kept]), voxels=voxels))
+        axes = tuple(self.axes[i] for i in kept)
+        return replace(self, axes=axes, levels=tuple(levels), channels=self.channels[number : number + 1])
+
+    def with_type(self, dtype: np.dtype[Any]) -> Pyramid:
+        return replace(
+            self, levels=tuple(replace(level, voxels=Converted(level.voxels, dtype)) for level in self.levels)
+        )
+
+    def with_voxel_size(self, size: VoxelSize) -> Pyramid:
+        """The pyramid with level-0 voxels of `size` µm. The other levels and the origin scale along."""
+        axes = list(self.grid.space)
+        sizes = np.atleast_1d(np.asarray(size, float)).tolist()
+        sizes = sizes * len(axes) if len(sizes) == 1 else sizes[-len(axes) :] if len(sizes) == 3 else sizes
+        if len(sizes) != len(axes) or not all(math.isfinite(item) and item > 0 for item in sizes):
+            raise RegionError(
+                f"A voxel size for {self.name} is one positive number in µm, or one each for {', '.join(axes)}."
+            )
+        factors = {axis: item / self.grid.voxel_size[axis] for axis, item in zip(axes, sizes, strict=True)}
+        return replace(
+            self.with_grids([level.grid.stretched(factors) for level in self.levels]),
+            axes=tuple(replace(axis, unit=MICROMETRE) if axis.kind == "space" else axis for axis in self.axes),
+            findings=tuple(item for item in self.findings if item.code not in ("no-unit", "unknown-unit")),
+            basis="stated",
+            stored_units={axis: factor * self.stored_units.get(axis, 1) for axis, factor in factors.items()},
+            given_voxel_size=tuple(sizes),
+        )
+
+    def as_kind(self, kind: Kind) -> Pyramid:
+        """The same voxels, shown as an image or as labels."""
+        if kind not in ("image", "labels", self.kind):
+            raise SourceError(f'The kind must be "image" or "labels", not {kind!r}.')
+        if kind != "image" and self.dtype.kind == "f":
+            raise SourceError(f"{self.name} holds {self.dtype} values, and labels must be integers.")
+        levels = tuple(replace(level, image=self.name if kind == "image" else None) for level in self.levels)
+        return replace(self, kind=kind, levels=levels)
+
+    def __repr__(self) -> str:
+        head = f"<Pyramid {plain(self.name)}: {self.kind}, {self.dtype}, axes {' '.join(map(plain, self.grid.axes))}"
+        rows = [
+            f"  {n}  {plain(level.name)} · {self.describe_voxel(n)} · {format_shape(level.shape)}"
+            for n, level in enumerate(self.levels)
+        ]
+        return "\n".join([f"{head}, {self.region.describe(self.unit)}", *rows]) + ">"

@@ -1,0 +1,1 @@
+"""Decoded chunks: where they come from, the queue that fetches them, and their cache."""

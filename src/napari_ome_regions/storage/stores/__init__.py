@@ -1,0 +1,1 @@
+"""Bytes: drives, servers, buckets and archives."""

@@ -1,0 +1,194 @@
+"""One HTTP GET, done properly: bounded retries, stalls, redirects, proxies and certificates.
+
+aiohttp's own messages quote URLs, query tokens included, so they never reach the user or a traceback.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import functools
+import ipaddress
+import os
+import random
+import ssl
+import time
+import urllib.request
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+
+import aiohttp
+import certifi
+from yarl import URL
+
+from napari_ome_regions.errors import ReadError
+from napari_ome_regions.storage.loop import at_exit
+from napari_ome_regions.storage.stores.store import Store
+
+STALL_SECONDS = 8.0
+"""How long a connection may deliver nothing. A slow link that delivers anything is never cut off."""
+RETRY_SECONDS = 20.0
+"""No attempt starts later than this after the first; with one more stall that is under 30 s."""
+ATTEMPTS = 10
+
+_REDIRECTS = (301, 302, 303, 307, 308)
+_CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE")
+
+Authorize = Callable[[URL, dict[str, str]], Mapping[str, str]]
+"""Gives the secret headers for a URL and its other headers."""
+
+
+@dataclass(frozen=True)
+class Response:
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+    """Longer than the limit if, and only if, the reply was."""
+    url: URL
+    latency: float
+    keeps_alive: bool
+
+
+def header_time(text: str | None) -> float | None:
+    try:
+        return parsedate_to_datetime(text or "").timestamp()
+    except (ValueError, OverflowError):
+        return None
+
+
+def is_metadata_host(host: str) -> bool:
+    """Whether `host` is where cloud machines hand out their credentials."""
+    with contextlib.suppress(ValueError):
+        return ipaddress.ip_address(host).is_link_local or host.startswith("fd00:ec2:")
+    return host.rstrip(".") == "metadata.google.internal"
+
+
+@functools.cache
+def _session(loop: asyncio.AbstractEventLoop) -> aiohttp.ClientSession:
+    session = aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, limit_per_host=Store.slots, keepalive_timeout=60),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        headers={"User-Agent": "napari-ome-regions"},
+        read_bufsize=2**20,
+    )
+    at_exit(session.close)
+    return session
+
+
+@functools.cache
+def _trust(bundles: tuple[str, ...]) -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    for bundle in bundles:
+        try:
+            context.load_verify_locations(bundle)
+        except OSError:
+            raise ReadError(f"The certificate bundle {bundle} named in the environment cannot be read.") from None
+    return context
+
+
+class Client:
+    """Makes the requests of one store, with the proxy and certificate settings of the time that it was opened."""
+
+    def __init__(self) -> None:
+        self._bundles = (
+            certifi.where(),
+            *sorted({os.environ.get(name, "") for name in _CA_VARIABLES} - {""}),
+        )
+        self._proxies: dict[URL, str | None] = {}
+
+    async def get(
+        self,
+        url: URL,
+        name: str,
+        limit: int,
+        headers: dict[str, str],
+        authorize: Authorize | None = None,
+        final: int = 0,
+    ) -> Response:
+        """Fetch `url`, which errors call `name`. Passing faults are retried, unless their status is `final`."""
+        deadline = time.monotonic() + RETRY_SECONDS
+        for attempt in range(ATTEMPTS):
+            wait = random.uniform(0.5, 1) * min(0.04 * 2**attempt, 1.5)
+            try:
+                response = await self._follow(url, name, limit, headers, authorize)
+            except ReadError:
+                raise
+            except aiohttp.ClientSSLError:
+                cause = "its certificate is not trusted (name your CA in SSL_CERT_FILE)"
+                break
+            except TimeoutError:
+                cause = f"the server sent nothing for {STALL_SECONDS:g} s"
+            except aiohttp.ClientConnectorError:
+                cause = "the server cannot be reached"
+                if attempt >= 5:
+                    break
+            except (aiohttp.ClientError, OSError):
+                cause = "the reply was cut off"
+            else:
+                if response.status == final or (response.status < 500 and response.status not in (408, 429)):
+                    return response
+                cause = f"the server keeps answering HTTP {response.status}"
+                wait += _retry_after(response.headers.get("Retry-After"))
+            if attempt + 1 == ATTEMPTS or time.monotonic() + wait > deadline:
+                break
+            await asyncio.sleep(wait)
+        raise ReadError(f"Could not read {name}: {cause}. Check the address and the connection, then try again.")
+
+    async def _follow(
+        self, url: URL, name: str, limit: int, headers: dict[str, str], authorize: Authorize | None
+    ) -> Response:
+        home = url.origin()
+        for _ in range(10):
+            secrets = authorize(url, headers) if authorize and url.origin() == home else {}
+            response = await self._request(url, name, limit, {**headers, **secrets})
+            if response.status not in _REDIRECTS or "Location" not in response.headers:
+                return response
+            if secrets and "x-amz-bucket-region" in response.headers:
+                return response  # the signature must not follow, so the caller signs anew for that region
+            try:
+                target = url.join(URL(response.headers["Location"], encoded=True))
+                followable = target.scheme in ("http", "https") and target.host and target.port
+            except ValueError:
+                followable = False
+            if not followable:
+                raise ReadError(f"Could not read {name}: the server redirects to something that is not a web address.")
+            if target.origin() == url.origin() and not target.raw_query_string and url.raw_query_string:
+                target = URL(f"{target}?{url.raw_query_string}", encoded=True)
+            url = target
+        raise ReadError(f"Could not read {name}: the server redirects in a loop.")
+
+    async def _request(self, url: URL, name: str, limit: int, headers: dict[str, str]) -> Response:
+        if is_metadata_host(url.host or ""):
+            raise ReadError(f"{name} leads to the cloud metadata address, which is never contacted for data.")
+        started = time.monotonic()
+        async with _session(asyncio.get_running_loop()).get(
+            url,
+            headers=headers,
+            allow_redirects=False,
+            proxy=self._proxy(url.origin()),
+            ssl=_trust(self._bundles) if url.scheme == "https" else True,
+            timeout=aiohttp.ClientTimeout(sock_connect=STALL_SECONDS, sock_read=STALL_SECONDS),
+        ) as reply:
+            latency = time.monotonic() - started
+            pieces, size = [], 0
+            limit = limit if reply.status < 300 else 2**16
+            while size <= limit and (piece := await reply.content.readany()):
+                pieces.append(piece)
+                size += len(piece)
+            keeps_alive = reply.version != aiohttp.HttpVersion10
+            return Response(reply.status, reply.headers, b"".join(pieces), url, latency, keeps_alive)
+
+    def _proxy(self, origin: URL) -> str | None:
+        # aiohttp's trust_env would look this up again, on a thread, for every chunk.
+        if origin not in self._proxies:
+            proxies = {} if urllib.request.proxy_bypass(origin.authority) else urllib.request.getproxies()
+            proxy = proxies.get(origin.scheme)
+            self._proxies[origin] = proxy and (proxy if "://" in proxy else f"http://{proxy}")
+        return self._proxies[origin]
+
+
+def _retry_after(header: str | None) -> float:
+    with contextlib.suppress(ValueError):
+        return max(0.0, float(header or 0))
+    return max(0.0, (header_time(header) or 0) - time.time())

@@ -1,0 +1,1 @@
+"""Pyramids as layers, and layers as pyramids again."""

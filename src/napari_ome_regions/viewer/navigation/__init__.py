@@ -1,0 +1,1 @@
+"""Where the viewer looks: positions in µm, sliders, boxes and 3D."""

@@ -1,0 +1,1 @@
+"""What the manifest gives napari: the reader, the writer and the samples."""

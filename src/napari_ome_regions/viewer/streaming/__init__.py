@@ -1,0 +1,1 @@
+"""Feeding slices to a canvas: what is wanted next, and what is drawn meanwhile."""

@@ -1,0 +1,1 @@
+"""The Container dock: what is there."""

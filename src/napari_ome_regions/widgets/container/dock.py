@@ -1,0 +1,304 @@
+"""The Container dock: an address, and a tree of what is there to tick."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from napari.settings import get_settings
+from qtpy.QtCore import QSignalBlocker, Qt
+from qtpy.QtWidgets import QApplication, QCheckBox, QComboBox, QLineEdit, QPushButton, QTreeWidgetItem, QVBoxLayout
+
+from napari_ome_regions.catalog.container import Container
+from napari_ome_regions.catalog.discovery import Entry
+from napari_ome_regions.catalog.sharing import link_to
+from napari_ome_regions.catalog.sources import Opening, openorganelle_datasets, prepare, prepare_entry
+from napari_ome_regions.errors import AccessDeniedError, OmeRegionsError
+from napari_ome_regions.pyramids.pyramid import Kind
+from napari_ome_regions.storage.address import Address
+from napari_ome_regions.viewer.layers.build import LayerData, shown_by
+from napari_ome_regions.viewer.navigation.world import look_at_pyramid, our_layers, position, world_unit
+from napari_ome_regions.viewer.show import Stage, add_layers
+from napari_ome_regions.viewer.streaming.streamer import PLUGIN
+from napari_ome_regions.widgets.base import Dock, Message, Task, row
+from napari_ome_regions.widgets.container.address import AddressBox
+from napari_ome_regions.widgets.container.entries import EntryTree
+from napari_ome_regions.widgets.container.ground_truth import GroundTruthControls
+
+
+class ContainerDock(Dock):
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self.container: Container | None = None
+        self._kinds: dict[str, Kind] = {}
+        self._twin: Address | None = None
+
+        self.address = AddressBox()
+        self.cancel_button, self.twin_button = QPushButton("Cancel"), QPushButton()
+        self.search = QLineEdit(placeholderText="Search names and classes", clearButtonEnabled=True)
+        self.tree, self.details = EntryTree(), Message()
+        self.kind = QComboBox(toolTip="Show the selected row as another kind of layer")
+        self.kind.addItem("As image", "image")
+        self.kind.addItem("As labels", "labels")
+        self.kind.setEnabled(False)
+        self.link_button = QPushButton("Copy link", toolTip="A Neuroglancer link to the remote layers and this view")
+        self.crops = GroundTruthControls(self.viewer)
+        self.background = QCheckBox("Load slices in the background")
+        self.background.setToolTip("napari's own setting for asynchronous slicing. napari remembers it.")
+
+        layout = QVBoxLayout(self)
+        layout.setSpacing(4)
+        for part in (self.address, self.status, self.cancel_button, self.twin_button, self.search):
+            layout.addWidget(part)
+        layout.addWidget(self.tree, 1)
+        for part in (self.details, self.crops, row(self.kind, self.link_button), self.background):
+            layout.addWidget(part)
+        self.cancel_button.hide()
+        self.twin_button.hide()
+        self.setMinimumWidth(400)
+
+        self.address.entered.connect(self.open)
+        self.address.datasets_button.clicked.connect(self._list_datasets)
+        self.cancel_button.clicked.connect(self._cancel)
+        self.twin_button.clicked.connect(self._open_twin)
+        self.search.textChanged.connect(self.tree.search)
+        self.tree.itemChanged.connect(self._on_tick)
+        self.tree.itemDoubleClicked.connect(self._on_double_click)
+        self.tree.currentItemChanged.connect(self._describe)
+        self.kind.activated.connect(self._on_kind)
+        self.link_button.clicked.connect(self._copy_link)
+        self.crops.previous.clicked.connect(self._previous_crop)
+        self.crops.next.clicked.connect(self._next_crop)
+        self._follow_setting()
+        self.background.toggled.connect(_set_async)
+        self.watch(get_settings().experimental.events.async_, self._follow_setting)
+        self.watch(self.viewer.layers.events.inserted, self._on_inserted)
+        self.watch(self.viewer.layers.events.removed, self._follow_layers)
+
+    def open(self, source: str | Address) -> None:
+        """Show what an address opens at once, and list its container."""
+        stage, options = Stage(self.viewer), self.address.storage_options
+
+        def work(task: Task) -> tuple[Opening, list[LayerData]]:
+            opening = prepare(source, storage_options=options, cancel=task)
+            return opening, stage.layers(opening, task)
+
+        def done(result: tuple[Opening, list[LayerData]]) -> None:
+            add_layers(self.viewer, *result)
+            if result[0].container:
+                self.browse(result[0].container, *result[0].notices)
+
+        self.status.say("Opening…")
+        self.start("open", work, done)
+
+    def browse(self, container: Container, *notices: str) -> None:
+        """List a container, in the background."""
+        self._leave_container()
+        self.container = container
+        self.address.remember(container.source)
+
+        def work(task: Task) -> tuple[list[Entry], Address | None]:
+            found = container.find(on_entry=lambda entry: task.post(lambda: self._on_entry(entry)), cancel=task)
+            return found, container.twin(task)
+
+        def done(result: tuple[list[Entry], Address | None]) -> None:
+            entries, self._twin = result
+            for entry in entries:
+                self.tree.put(entry)
+            self._settle_tree()
+            crops = {entry.name: entry.region for entry in entries if entry.kind == "crop"}
+            self.crops.set_crops(crops)
+            if self._twin:
+                self.twin_button.setText(
+                    f"Open the {'zarr' if self._twin.name.endswith('zarr') else 'N5'} copy instead"
+                )
+                self.twin_button.show()
+            counted = f"{len(entries)} found" + f", {len(crops)} of them crops" * bool(crops)
+            advice = "" if self._shown_addresses() else " Tick what to show."
+            more = [f"…and {len(container.findings) - 3} more."] * (len(container.findings) > 3)
+            self.status.say(f"{container.name}: {counted}.{advice}", *notices, *container.findings[:3], *more)
+
+        self.status.say(f"Searching {container.name}…", *notices)
+        self.start("find", work, done)
+
+    def _leave_container(self) -> None:
+        for name in [name for name in self.tasks if name != "open"]:
+            self.stop(name)
+        self.container, self._kinds, self._twin = None, {}, None
+        self.tree.reset_entries()
+        self.crops.set_crops({})
+        self.twin_button.hide()
+
+    def _on_entry(self, entry: Entry) -> None:
+        self.tree.put(entry)
+        if len(self.tree.entries) < 50 or len(self.tree.entries) % 500 == 0:
+            self._settle_tree(sort=False)
+
+    def _settle_tree(self, *, sort: bool = True) -> None:
+        if sort:
+            self.tree.sort_entries()
+        self.tree.search(self.search.text())
+        self._follow_layers()
+
+    def _list_datasets(self) -> None:
+        def done(addresses: dict[str, str]) -> None:
+            self._leave_container()
+            self.tree.show_addresses(addresses)
+            self.search.clear()
+            self.status.say(f"{len(addresses)} datasets from OpenOrganelle (CC BY 4.0). Double-click one to open it.")
+
+        self.status.say("Listing OpenOrganelle…")
+        self.start("open", lambda task: openorganelle_datasets(cancel=task), done)
+
+    def _open_twin(self) -> None:
+        """The two copies may lie differently, so their layers are never shown together."""
+        if self.container and self._twin:
+            folder = f"{self._twin.parent}/".replace("\\", "/")
+            for layer, shown in list(our_layers(self.viewer)):
+                if (
+                    shown.screen
+                    and shown.pyramid.dataset == self.container.name
+                    and shown.pyramid.source.replace("\\", "/").startswith(folder)
+                ):
+                    self.viewer.layers.remove(layer)
+            self.open(self._twin)
+
+    def _cancel(self) -> None:
+        self.stop_all()
+        self._settle_tree()
+        self.status.say("Cancelled. The list may be incomplete.")
+
+    def on_tasks_changed(self) -> None:
+        self.cancel_button.setVisible(self.is_busy)
+
+    def on_error(self, error: OmeRegionsError) -> None:
+        super().on_error(error)
+        self._follow_layers()
+        if isinstance(error, AccessDeniedError) and "s3://" in str(error):
+            self.address.access.show()
+
+    def shut_down(self) -> None:
+        super().shut_down()
+        self.crops.boxes.hide()
+
+    def _shown_addresses(self) -> set[Address | None]:
+        return {shown.pyramid.address for _, shown in our_layers(self.viewer) if not shown.pyramid.cut_by}
+
+    def _layers_at(self, path: str) -> list[Any]:
+        address = self.container and self.container.address / path
+        return [layer for layer, s in our_layers(self.viewer) if s.pyramid.address == address and not s.pyramid.cut_by]
+
+    def _on_inserted(self, event: Any) -> None:
+        if (shown := shown_by(event.value)) and self.crops.unknown.isChecked():
+            self.crops.colour(event.value, shown.pyramid)
+        self._follow_layers()
+
+    def _follow_layers(self, _: object = None) -> None:
+        if container := self.container:
+            shown = self._shown_addresses()
+            self.tree.set_ticks(lambda path: container.address / path in shown or ("add", path) in self.tasks)
+        self.crops.follow_layers()
+
+    def _follow_setting(self, _: object = None) -> None:
+        with QSignalBlocker(self.background):
+            self.background.setChecked(get_settings().experimental.async_)
+
+    def _on_tick(self, item: QTreeWidgetItem) -> None:
+        if (path := self.tree.path_of(item)) is None:
+            return
+        self.tree.setCurrentItem(item)
+        if item.checkState(0) == Qt.CheckState.Checked:
+            self._add(path)
+        else:
+            self.stop(("add", path))
+            for layer in self._layers_at(path):
+                self.viewer.layers.remove(layer)
+
+    def _add(self, path: str, then: Callable[[], None] = lambda: None, *, replacing: bool = False) -> None:
+        if (container := self.container) is None:
+            return
+        if self._layers_at(path) and not replacing:
+            then()
+            return
+        stage, kind = Stage(self.viewer), self._kinds.get(path)
+
+        def work(task: Task) -> tuple[Opening, list[LayerData]]:
+            opening = prepare_entry(container, path, kind=kind, cancel=task)
+            return opening, stage.layers(opening, task)
+
+        def done(result: tuple[Opening, list[LayerData]]) -> None:
+            for layer in self._layers_at(path):
+                self.viewer.layers.remove(layer)
+            add_layers(self.viewer, *result)
+            then()
+
+        self.start(("add", path), work, done)
+        self._follow_layers()
+
+    def _describe(self, *_: object) -> None:
+        path = self.tree.path_of(self.tree.currentItem())
+        entry = self.tree.entries.get(path) if path is not None else None
+        self.kind.setEnabled(entry is not None)
+        self.details.say(*([entry.path, *(finding.message for finding in entry.findings[:4])] if entry else [path]))
+        if entry:
+            self.kind.setCurrentIndex(int(self._kinds.get(entry.path, entry.kind) != "image"))
+
+    def _on_kind(self) -> None:
+        if (path := self.tree.path_of(self.tree.currentItem())) in self.tree.entries and path is not None:
+            stored = self.tree.entries[path].kind
+            self._kinds[path] = (
+                "crop" if (stored, self.kind.currentData()) == ("crop", "labels") else self.kind.currentData()
+            )
+            self._add(path, replacing=True)
+
+    def _on_double_click(self, item: QTreeWidgetItem) -> None:
+        if address := self.tree.address_of(item):
+            self.open(address)
+        elif (path := self.tree.path_of(item)) is not None:
+            self._add(path, functools.partial(self._visit, path))
+
+    def _visit(self, path: str) -> None:
+        layer = self._layers_at(path)[0]
+        if (shown := shown_by(layer)) is None:
+            return
+        pyramid = shown.pyramid
+        layer.visible = True
+        look_at_pyramid(self.viewer, pyramid)
+        if pyramid.is_labels and pyramid.has_units:
+            _, dock = self.viewer.window.add_plugin_dock_widget(PLUGIN, "Region", tabify=True)
+            dock.set_region(pyramid.region)
+            self.bring_to_front()
+
+    def _previous_crop(self) -> None:
+        self._step(-1)
+
+    def _next_crop(self) -> None:
+        self._step(1)
+
+    def _step(self, direction: int) -> None:
+        """Through the crops that the search leaves, round and round."""
+        rows = [self.tree.rows[path] for path, entry in self.tree.entries.items() if entry.kind == "crop"]
+        if rows := sorted(item for item in rows if not item.isHidden()):
+            current = self.tree.currentItem()
+            at = next((n for n, item in enumerate(rows) if item is current), -1 if direction > 0 else 0)
+            self.tree.setCurrentItem(item := rows[(at + direction) % len(rows)])
+            path = self.tree.path_of(item) or ""
+            self._add(path, lambda: self._visit(path) if self.tree.currentItem() is item else None)
+
+    def _copy_link(self) -> None:
+        layers = [(shown.pyramid, layer.name, bool(layer.visible)) for layer, shown in our_layers(self.viewer)]
+        try:
+            pixel_size = world_unit(self.viewer).micrometres / self.viewer.scene.camera.zoom
+            link, left_out = link_to(layers, position(self.viewer), pixel_size)
+        except OmeRegionsError as error:
+            self.on_error(error)
+            return
+        QApplication.clipboard().setText(link)
+        self.status.say(
+            "The link is copied.", left_out and f"Left out, as they are local or cut: {', '.join(left_out)}."
+        )
+
+
+def _set_async(on: bool) -> None:
+    get_settings().experimental.async_ = on
