@@ -10,7 +10,8 @@ import stores
 
 import napari_ome_regions as omr
 from napari_ome_regions.storage.chunks import fetcher
-from napari_ome_regions.storage.chunks.fetcher import Urgency, cache, claim
+from napari_ome_regions.storage.chunks.decoded import cache
+from napari_ome_regions.storage.chunks.fetcher import Urgency, claim
 
 DATA = stores.noise((64, 256, 256))
 DATA[:, :32, :64] = 0
@@ -99,7 +100,7 @@ def test_bulk_reads_use_the_cache_but_do_not_flush_it(remote):
 
 def test_visible_chunks_go_first_and_stale_ones_are_dropped(remote, monkeypatch):
     server, image = remote()
-    chunks, gate = image.levels[0].voxels.chunks, threading.Event()
+    chunks, gate = image.levels[0].voxels.source, threading.Event()
     monkeypatch.setattr(chunks.store, "slots", 3)
     arrived = threading.Event()
     server.fault = lambda request: arrived.set() or (gate.wait(10) and None)

@@ -273,7 +273,7 @@ def test_a_large_array_without_a_pyramid_is_never_read_whole(qtbot, viewer, tmp_
 def test_the_cache_size_is_a_plugin_setting(qtbot, viewer, cell):
     from napari.settings import get_plugin_settings
 
-    from napari_ome_regions.storage.chunks.fetcher import cache
+    from napari_ome_regions.storage.chunks.decoded import cache
 
     open_in(qtbot, viewer, cell / stores.EM)
     get_plugin_settings(PLUGIN).cache.gigabytes = 0.5

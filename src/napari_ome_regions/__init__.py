@@ -31,10 +31,11 @@ from napari_ome_regions.findings import Finding
 from napari_ome_regions.geometry.region import Region
 from napari_ome_regions.geometry.registration import Registration
 from napari_ome_regions.objects.measure import Measurements, measure
+from napari_ome_regions.pyramids.level import Level
 from napari_ome_regions.pyramids.placement import register
-from napari_ome_regions.pyramids.pyramid import Level, Pyramid
+from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.regions.plan import CropPlan, load, plan_crop
-from napari_ome_regions.storage.chunks.fetcher import set_cache_bytes
+from napari_ome_regions.storage.chunks.decoded import set_cache_bytes
 from napari_ome_regions.storage.loop import Cancel
 
 __all__ = [

@@ -13,30 +13,21 @@ from numpy.typing import NDArray
 
 from napari_ome_regions.arrays.blocks import blocks_between
 from napari_ome_regions.arrays.downsample import halve
-from napari_ome_regions.arrays.voxels import (
-    Block,
-    Derived,
-    Need,
-    Pick,
-    Reading,
-    Selection,
-    Voxels,
-    indexes_of,
-    simplify,
-    take,
-)
-from napari_ome_regions.storage.chunks.fetcher import Urgency, claim
+from napari_ome_regions.arrays.picks import Block, Pick, Selection, indexes_of, simplify, take
+from napari_ome_regions.arrays.reading import ReadOptions
+from napari_ome_regions.arrays.voxels import Derived, TouchedChunks, Voxels
+from napari_ome_regions.geometry.grid import halved_shape
+from napari_ome_regions.storage.chunks.fetcher import Urgency
 
 _READ_BYTES = 2**28
 
 
-def read_each(parts: Sequence[tuple[Voxels, Selection]], reading: Reading) -> Iterator[Block]:
+def read_each(parts: Sequence[tuple[Voxels, Selection]], options: ReadOptions) -> Iterator[Block]:
     """Read several arrays side by side, and yield them in order, with a bounded number of them in memory."""
-    if reading.urgency == Urgency.VISIBLE:  # the cache holds what comes early
-        needs = [need for voxels, selection in parts for need in voxels.needs(selection)]
-        claims = [claim(need.chunks, need.indexes(), reading.urgency) for need in needs]
+    if options.urgency == Urgency.VISIBLE:  # the cache holds what comes early
+        claims = [chunks.claim(options.urgency) for voxels, selection in parts for chunks in voxels.touched(selection)]
         try:
-            yield from (voxels.read(selection, reading) for voxels, selection in parts)
+            yield from (voxels.read(selection, options) for voxels, selection in parts)
         finally:
             for held in claims:
                 held.release()
@@ -45,7 +36,7 @@ def read_each(parts: Sequence[tuple[Voxels, Selection]], reading: Reading) -> It
     width = int(np.clip(_READ_BYTES // max(size, 1), 1, 32))
     with ThreadPoolExecutor(width) as threads:
         for start in range(0, len(parts), width):
-            yield from threads.map(lambda part: part[0].read(part[1], reading), parts[start : start + width])
+            yield from threads.map(lambda part: part[0].read(part[1], options), parts[start : start + width])
 
 
 @dataclass(frozen=True)
@@ -65,12 +56,12 @@ class Composed(Derived):
         super().__init__(like)
         self._masks, self._unknown, self.dtype, self.fill = masks, unknown, dtype, 0
 
-    def needs(self, selection: Selection) -> Iterator[Need]:
-        return (need for mask in self._masks for need in mask.voxels.needs(selection))
+    def touched(self, selection: Selection) -> Iterator[TouchedChunks]:
+        return (chunks for mask in self._masks for chunks in mask.voxels.touched(selection))
 
-    def read(self, selection: Selection, reading: Reading) -> Block:
+    def read(self, selection: Selection, options: ReadOptions) -> Block:
         out = np.zeros([len(pick) for pick in selection], self.dtype)
-        blocks = read_each([(mask.voxels, selection) for mask in self._masks], reading)
+        blocks = read_each([(mask.voxels, selection) for mask in self._masks], options)
         for mask, block in zip(self._masks, blocks, strict=True):
             if not (present := block != 0).any():
                 continue
@@ -112,13 +103,13 @@ class Mosaic(Voxels):
                 target = tuple(slice(hit[0], hit[-1] + 1) for hit in hits)
                 yield tile, [inner[part] for (_, inner), part in zip(split, target, strict=True)], target
 
-    def needs(self, selection: Selection) -> Iterator[Need]:
-        return (need for tile, picks, _ in self._parts(selection) for need in tile.needs(picks))
+    def touched(self, selection: Selection) -> Iterator[TouchedChunks]:
+        return (chunks for tile, picks, _ in self._parts(selection) for chunks in tile.touched(picks))
 
-    def read(self, selection: Selection, reading: Reading) -> Block:
+    def read(self, selection: Selection, options: ReadOptions) -> Block:
         out = np.zeros([len(pick) for pick in selection], self.dtype)
         parts = list(self._parts(selection))
-        for (*_, target), block in zip(parts, read_each([part[:2] for part in parts], reading), strict=True):
+        for (*_, target), block in zip(parts, read_each([part[:2] for part in parts], options), strict=True):
             out[target] = block
         return out
 
@@ -137,11 +128,11 @@ class Repeated(Voxels):
     def cells(self, axis: int, pick: Pick) -> NDArray[np.intp]:
         return indexes_of(pick) if axis == self._axis else self._base.cells(axis - (axis > self._axis), pick)
 
-    def needs(self, selection: Selection) -> Iterator[Need]:
-        return self._base.needs(self._others(selection))
+    def touched(self, selection: Selection) -> Iterator[TouchedChunks]:
+        return self._base.touched(self._others(selection))
 
-    def read(self, selection: Selection, reading: Reading) -> Block:
-        block = np.expand_dims(self._base.read(self._others(selection), reading), self._axis)
+    def read(self, selection: Selection, options: ReadOptions) -> Block:
+        block = np.expand_dims(self._base.read(self._others(selection), options), self._axis)
         return np.repeat(block, len(selection[self._axis]), self._axis)
 
 
@@ -150,8 +141,8 @@ class Converted(Derived):
         super().__init__(base)
         self.dtype = dtype
 
-    def read(self, selection: Selection, reading: Reading) -> Block:
-        return self.base.read(selection, reading).astype(self.dtype)
+    def read(self, selection: Selection, options: ReadOptions) -> Block:
+        return self.base.read(selection, options).astype(self.dtype)
 
 
 class Halved(Voxels):
@@ -159,10 +150,10 @@ class Halved(Voxels):
 
     def __init__(self, base: Voxels, axes: Sequence[int], *, labels: bool) -> None:
         self._base, self._axes, self._labels = base, axes, labels
-        self.shape = tuple(-(-size // 2) if axis in axes else size for axis, size in enumerate(base.shape))
+        self.shape = halved_shape(base.shape, axes)
         self.dtype = base.dtype
 
-    def read(self, selection: Selection, reading: Reading) -> Block:
+    def read(self, selection: Selection, options: ReadOptions) -> Block:
         box = [range(min(pick[0], pick[-1]), max(pick[0], pick[-1]) + 1) for pick in selection]
         out = np.empty([len(span) for span in box], self.dtype)
         # In pieces, as the finer voxels take eight times the room.
@@ -172,5 +163,5 @@ class Halved(Voxels):
             for axis in self._axes:
                 finer[axis] = range(2 * finer[axis].start, min(2 * finer[axis].stop, self._base.shape[axis]))
             target = tuple(slice(part.start, part.stop) for part in piece)
-            out[target] = halve(self._base.read(finer, reading), self._axes, labels=self._labels)
+            out[target] = halve(self._base.read(finer, options), self._axes, labels=self._labels)
         return take(out, [simplify(indexes_of(pick) - span.start) for pick, span in zip(selection, box, strict=True)])

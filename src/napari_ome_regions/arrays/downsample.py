@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from napari_ome_regions.arrays.voxels import Block
+from napari_ome_regions.arrays.picks import Block
 
 
 def halve(block: Block, axes: Sequence[int], *, labels: bool) -> Block:

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from napari_ome_regions.arrays.voxels import Reading
+from napari_ome_regions.arrays.reading import ReadOptions
 from napari_ome_regions.errors import SourceError
 from napari_ome_regions.storage.chunks.borders import BorderChunks
 from napari_ome_regions.storage.loop import Cancel
@@ -47,12 +47,12 @@ class Job:
 
     def map(
         self,
-        work: Callable[[Box, Reading], T],
+        work: Callable[[Box, ReadOptions], T],
         boxes: Sequence[Box],
         weight: float,
         borders: BorderChunks | None = None,
     ) -> list[T]:
-        """`work(box, reading)` for each box, in order, which advances the job by `weight` in all.
+        """`work(box, options)` for each box, in order, which advances the job by `weight` in all.
 
         On a cluster `work` is pickled, and may run twice for a box.
         """
@@ -70,7 +70,7 @@ class Job:
         def task() -> tuple[int, T]:
             stop.check()
             number = next(turns)  # dask runs tasks in an order of its own, and a BorderChunks needs ours
-            result = work(boxes[number], Reading(cancel=stop, borders=borders))
+            result = work(boxes[number], ReadOptions(cancel=stop, borders=borders))
             self.advance(weight / len(boxes))
             return number, result
 
@@ -83,7 +83,7 @@ class Job:
                 stop.cancel()
 
     def _on_cluster(
-        self, work: Callable[[Box, Reading], T], boxes: dict[str, Box], name: str, weight: float
+        self, work: Callable[[Box, ReadOptions], T], boxes: dict[str, Box], name: str, weight: float
     ) -> list[T]:
         try:
             import distributed
@@ -116,5 +116,5 @@ def _same(value: T) -> T:
     return value
 
 
-def _on_worker(box: Box, work: Callable[[Box, Reading], T]) -> T:
-    return work(box, Reading())
+def _on_worker(box: Box, work: Callable[[Box, ReadOptions], T]) -> T:
+    return work(box, ReadOptions())

@@ -10,16 +10,19 @@ import itertools
 import uuid
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import dask.array as da
 import numpy as np
 import psutil
 
 from napari_ome_regions.arrays.blocks import block_edges
-from napari_ome_regions.arrays.voxels import Block, Reading, Voxels, nothing_stored
+from napari_ome_regions.arrays.picks import Block
+from napari_ome_regions.arrays.reading import ReadOptions, nothing_stored
+from napari_ome_regions.arrays.voxels import ArrayVoxels, Voxels
 from napari_ome_regions.errors import NothingStoredWarning, TooLargeError
-from napari_ome_regions.storage.chunks.fetcher import Urgency, cache
+from napari_ome_regions.storage.chunks.decoded import cache
+from napari_ome_regions.storage.chunks.fetcher import Urgency
 from napari_ome_regions.text import format_bytes, format_shape
 
 Reader = Callable[[Voxels], Block]
@@ -37,11 +40,10 @@ def read_now(voxels: Voxels, image: str | None = None) -> Block:
         *voxels.shape,
         len(voxels.shape) - 1,
     )
-    reading = Reading(Urgency.VISIBLE if browsing else Urgency.BULK)
-    block = voxels.read_all(reading)
-    if image and reading.nothing_stored:
+    result = voxels.read_result(voxels.whole, ReadOptions(Urgency.VISIBLE if browsing else Urgency.BULK))
+    if image and result.nothing_stored:
         warnings.warn(nothing_stored(image), NothingStoredWarning, stacklevel=3)
-    return block
+    return result.block
 
 
 def basic_view(voxels: Voxels, key: Any) -> Voxels | None:
@@ -71,20 +73,28 @@ class _Source:
         return self.voxels.read_all()[key] if view is None else view.read_all()
 
 
+def _plain_array(voxels: Voxels, edges: Sequence[Sequence[int]] | None) -> da.Array:
+    chunks = tuple(tuple(b - a for a, b in itertools.pairwise(along)) for along in edges or block_edges(voxels))
+    meta = np.empty((0,) * len(voxels.shape), voxels.dtype)
+    name = f"ome-regions-{uuid.uuid4().hex}"
+    array: da.Array = da.from_array(_Source(voxels), chunks, name=name, meta=meta, fancy=False, inline_array=True)
+    return array
+
+
 class LazyArray(da.Array):
     voxels: Voxels
-    _reader: Reader
+    reader: Reader
     _untouched: str
 
     @classmethod
-    def over(cls, voxels: Voxels, reader: Reader = read_now, edges: Sequence[Sequence[int]] | None = None) -> LazyArray:
+    def over(cls, voxels: Voxels, reader: Reader, edges: Sequence[Sequence[int]] | None = None) -> Self:
         """`edges` gives the dask chunks, which are large blocks by default."""
-        chunks = tuple(tuple(b - a for a, b in itertools.pairwise(along)) for along in edges or block_edges(voxels))
-        meta = np.empty((0,) * len(voxels.shape), voxels.dtype)
-        name = f"ome-regions-{uuid.uuid4().hex}"
-        plain = da.from_array(_Source(voxels), chunks, name=name, meta=meta, fancy=False, inline_array=True)
-        array = cls(plain.dask, plain.name, plain.chunks, meta=meta)
-        array.voxels, array._reader, array._untouched = voxels, reader, plain.name
+        plain = _plain_array(voxels, edges)
+        if da.array_expr_enabled():  # with `array.query-planning`, an array is made from an expression
+            array = cls(plain.expr)  # type: ignore[call-arg, attr-defined]
+        else:
+            array = cls(plain.dask, plain.name, plain.chunks, dtype=plain.dtype)
+        array.voxels, array.reader, array._untouched = voxels, reader, array.name
         return array
 
     @property
@@ -94,15 +104,20 @@ class LazyArray(da.Array):
 
     def __getitem__(self, key: Any) -> Any:
         view = basic_view(self.voxels, key) if self.is_direct else None
-        return super().__getitem__(key) if view is None else LazyArray.over(view, self._reader)
+        return super().__getitem__(key) if view is None else LazyArray.over(view, self.reader)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None, **kwargs: Any) -> Block:
-        return np.asarray(self._reader(self.voxels) if self.is_direct else super().compute(), dtype)
+        return np.asarray(self.reader(self.voxels) if self.is_direct else super().compute(), dtype)
 
     def compute(self, **kwargs: Any) -> Any:
-        return super().compute(**kwargs) if kwargs or not self.is_direct else self._reader(self.voxels)[()]
+        return super().compute(**kwargs) if kwargs or not self.is_direct else self.reader(self.voxels)[()]
 
     def copy(self) -> Any:
         if not self.is_direct:
             return super().copy()
-        return self.over(self.voxels, self._reader, [[0, *itertools.accumulate(sizes)] for sizes in self.chunks])
+        return self.over(self.voxels, self.reader, [[0, *itertools.accumulate(sizes)] for sizes in self.chunks])
+
+
+def voxels_of(array: Any) -> Voxels:
+    """The voxels of any array. One of ours gives its own, which know their chunks and sources."""
+    return array.voxels if isinstance(array, LazyArray) and array.is_direct else ArrayVoxels(array)

@@ -9,15 +9,19 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from napari_ome_regions.arrays.voxels import Reading, Stored
+from napari_ome_regions.arrays.chunked import ChunkedVoxels, stored_voxels
+from napari_ome_regions.arrays.reading import ReadOptions
 from napari_ome_regions.catalog.tree import Node, Tree
 from napari_ome_regions.formats import cellmap, display, groups, multiscales, native
-from napari_ome_regions.formats.arrays import ArrayLayout, parse_array
+from napari_ome_regions.formats.arrays import parse_array
 from napari_ome_regions.formats.fields import Attributes, Fields, shown
 from napari_ome_regions.formats.geometry import PyramidGeometry
+from napari_ome_regions.formats.layout import ArrayLayout
 from napari_ome_regions.formats.systems import Declaration
 from napari_ome_regions.formats.transforms import parameter_paths
-from napari_ome_regions.pyramids.pyramid import Level, Pyramid
+from napari_ome_regions.pyramids.level import Level
+from napari_ome_regions.pyramids.pyramid import Pyramid
+from napari_ome_regions.pyramids.recipe import Recipe, Source
 from napari_ome_regions.storage.address import is_within, join
 from napari_ome_regions.storage.loop import gather, on_own_thread
 
@@ -68,7 +72,7 @@ async def from_multiscale(
     else:
         attributes = [{**array.node.attributes, **array.dataset} for array in arrays]
         geometry = native.native_geometry(node.attributes, attributes, layouts, fields)
-    if stated or geometry.basis == "missing":
+    if stated or geometry.anchor == "missing":
         multiscales.check_version(node.attributes, multiscale, node.flavour == "zarr3", fields)
     if (
         stated
@@ -82,11 +86,8 @@ async def from_multiscale(
     if not number:
         return pyramid
     name = f"multiscale[{number}]"
-    return replace(
-        pyramid,
-        name=fields.text(multiscale, "name") or name,
-        address=tree.store.address.at(join(node.path, name)),
-    )
+    address = tree.store.address.at(join(node.path, name))
+    return pyramid.opened_as(fields.text(multiscale, "name") or name, address=address)
 
 
 async def from_array(tree: Tree, node: Node) -> Pyramid:
@@ -148,12 +149,11 @@ async def _declaration(tree: Tree, path: str, content: Attributes) -> Declaratio
     for name in dict.fromkeys(parameter_paths(content)):
         node = await tree.node(inner) if (inner := tree.inside(path, name)) else None
         if node and node.array:
-            stored = Stored(tree.connection, node.path, _layout(tree, node, Fields()))
+            stored = stored_voxels(tree.connection, node.path, _layout(tree, node, Fields()))
             if stored.nbytes <= 1024:
-                reading = Reading()
-                numbers = (await on_own_thread(functools.partial(stored.read_all, reading))).tolist()
-                if reading.found_data:
-                    parameters[name] = numbers
+                result = await on_own_thread(functools.partial(stored.read_result, stored.whole, ReadOptions()))
+                if not result.nothing_stored:
+                    parameters[name] = result.block.tolist()
     return Declaration(path, content, parameters)
 
 
@@ -199,7 +199,7 @@ async def _pyramid(
         Level(
             array.name,
             level_grid,
-            Stored(tree.connection, array.node.path, array.layout),
+            stored_voxels(tree.connection, array.node.path, array.layout),
             None if is_labels else name,
         )
         for array, level_grid in zip(arrays, geometry.grids, strict=True)
@@ -209,27 +209,19 @@ async def _pyramid(
         kind="labels" if is_labels else "image",
         axes=geometry.axes,
         levels=levels,
-        address=address,
-        format=arrays[0].layout.flavour,
-        dataset=tree.dataset_name(node.path),
+        recipe=Recipe(Source(address, arrays[0].layout.flavour, tree.dataset_name(node.path), geometry.anchor)),
+        conventions=geometry.conventions,
         channels=() if is_labels else display.parse_channels(attributes, count, fields),
         legend=legend or display.parse_legend(attributes, fields),
         findings=tuple(fields.findings),
         affine=geometry.affine,
-        basis=geometry.basis,
-        stored_units=geometry.stored_units,
-        rounded=geometry.rounded,
     )
 
 
 def single_level(pyramid: Pyramid, path: str) -> Pyramid | None:
     """The level of `pyramid` that is stored at `path`, as a pyramid of its own."""
     for level in pyramid.levels:
-        if isinstance(level.voxels, Stored) and level.voxels.path == path and pyramid.address:
-            return replace(
-                pyramid,
-                name=f"{pyramid.name} {level.name}",
-                levels=(level,),
-                address=pyramid.address.at(path),
-            )
+        if isinstance(level.voxels, ChunkedVoxels) and level.voxels.source.address.path == path and pyramid.address:
+            alone = replace(pyramid, levels=(level,))
+            return alone.opened_as(f"{pyramid.name} {level.name}", address=pyramid.address.at(path))
     return None

@@ -13,8 +13,9 @@ from napari_ome_regions.errors import OmeRegionsError, SourceError
 from napari_ome_regions.findings import Finding
 from napari_ome_regions.formats import groups
 from napari_ome_regions.geometry.region import Region
-from napari_ome_regions.pyramids.placement import choose_image, fit_to, needs_image, placement_findings
-from napari_ome_regions.pyramids.pyramid import Kind, Pyramid, VoxelSize
+from napari_ome_regions.pyramids.placement import choose_image, fit_to, needs_image, placed_on
+from napari_ome_regions.pyramids.pyramid import Pyramid, VoxelSize
+from napari_ome_regions.pyramids.recipe import Kind
 from napari_ome_regions.storage.address import Address, join
 from napari_ome_regions.storage.loop import Cancel, gather, run
 from napari_ome_regions.text import plain
@@ -188,10 +189,3 @@ class Container:
 def _owner_path(labels: Pyramid) -> str:
     """Where the spec puts the image of labels: just above their `labels` group."""
     return f"/{labels.address.path if labels.address else ''}".rpartition("/labels/")[0].lstrip("/")
-
-
-def placed_on(labels: Pyramid, image: Pyramid) -> Pyramid:
-    """`labels` fitted to `image`, with findings for what looks wrong about their place."""
-    labels = fit_to(labels, image)
-    fresh = [finding for finding in placement_findings(labels, image) if finding not in labels.findings]
-    return replace(labels, findings=(*labels.findings, *fresh))

@@ -15,12 +15,13 @@ from napari_ome_regions.catalog.tree import DOCUMENTS, Node, Tree
 from napari_ome_regions.errors import OmeRegionsError, SourceError
 from napari_ome_regions.findings import Finding
 from napari_ome_regions.formats import groups
-from napari_ome_regions.formats.arrays import Flavour
 from napari_ome_regions.formats.cellmap import ground_truth_classes
 from napari_ome_regions.formats.fields import Fields, as_list
+from napari_ome_regions.formats.layout import Flavour
 from napari_ome_regions.formats.multiscales import multiscales_of
 from napari_ome_regions.geometry.region import Region
-from napari_ome_regions.pyramids.pyramid import Kind, Pyramid
+from napari_ome_regions.pyramids.pyramid import Pyramid
+from napari_ome_regions.pyramids.recipe import Kind
 from napari_ome_regions.storage.address import join
 from napari_ome_regions.storage.loop import map_bounded
 from napari_ome_regions.text import plain

@@ -8,15 +8,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from napari_ome_regions.arrays.chunked import ChunkedVoxels
 from napari_ome_regions.arrays.derived import ClassMask, Composed
-from napari_ome_regions.arrays.voxels import Stored
 from napari_ome_regions.catalog.assemble import from_multiscale
 from napari_ome_regions.catalog.tree import Node, Tree
 from napari_ome_regions.errors import MetadataError
 from napari_ome_regions.formats import cellmap
 from napari_ome_regions.formats.groups import is_image
 from napari_ome_regions.geometry.registration import level_for
-from napari_ome_regions.pyramids.pyramid import Level, Pyramid
+from napari_ome_regions.pyramids.level import Level
+from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.storage.loop import gather
 
 
@@ -30,14 +31,7 @@ async def _member(tree: Tree, crop: Node, name: str, *, outline: bool) -> Pyrami
 def _as_ground_truth(tree: Tree, node: Node, member: Pyramid, classes: Sequence[str], *, every_class: bool) -> Pyramid:
     address = tree.store.address.at(node.path)
     legend = cellmap.ground_truth_legend(classes, every_class=every_class)
-    return replace(
-        member.as_kind("labels"),
-        name=address.name,
-        kind="crop",
-        address=address,
-        classes=tuple(classes),
-        legend=legend,
-    )
+    return replace(member.as_kind("labels"), kind="crop", legend=legend).opened_as(address.name, address=address)
 
 
 async def from_ground_truth(tree: Tree, node: Node, classes: Sequence[str], *, outline: bool = False) -> Pyramid:
@@ -65,11 +59,11 @@ async def from_ground_truth(tree: Tree, node: Node, classes: Sequence[str], *, o
             source = member.levels[level_for([item.grid for item in member.levels], level.grid)]
             masks.append(ClassMask(values[name], source.on(level.grid).voxels, member.legend.unknown))
         dtype = np.min_scalar_type(max(cellmap.UNKNOWN, *values.values()))
-        return replace(level, voxels=Composed(masks, level.voxels, dtype, cellmap.UNKNOWN))
+        return level.but(voxels=Composed(masks, level.voxels, dtype, cellmap.UNKNOWN))
 
     if len({member.grid.axes for member in members.values()}) > 1:
         raise MetadataError(f"The classes of {crop.source} have different axes. Open them one by one.")
-    crop = replace(crop, levels=tuple(map(compose, crop.levels)), format="")
+    crop = replace(crop, levels=tuple(map(compose, crop.levels))).opened_as(crop.name, format="")
     if absent := [name for name in classes if name not in members]:
         return crop.noting("absent-class", f"These classes are declared, but not stored: {', '.join(absent)}.")
     return crop
@@ -78,7 +72,7 @@ async def from_ground_truth(tree: Tree, node: Node, classes: Sequence[str], *, o
 async def _is_empty(tree: Tree, crop: Node, member: Pyramid) -> bool:
     """Most classes of a crop are absent throughout, and say so."""
     finest = member.levels[0].voxels
-    if not isinstance(finest, Stored):
+    if not isinstance(finest, ChunkedVoxels):
         return False
-    node = await tree.array(finest.path, crop.flavour, attributes=True)
+    node = await tree.array(finest.source.address.path, crop.flavour, attributes=True)
     return cellmap.count_of(node.attributes, "absent") == math.prod(finest.shape)

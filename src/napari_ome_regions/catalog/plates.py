@@ -44,16 +44,14 @@ async def from_plate(tree: Tree, node: Node, wells: Sequence[Well], *, outline: 
     ]
     whole = replace(first.grid, shape=mosaics[0].shape)
     address = tree.store.address.at(node.path)
-    plate = replace(
-        first,
-        name=tree.name_of(node.path),
-        address=address,
-        format="",
-        levels=tuple(
-            replace(level, grid=whole.resized(mosaic.shape), voxels=mosaic)
-            for level, mosaic in zip(first.levels, mosaics, strict=False)
-        ),
-    ).noting("plate-overview", "An overview: each well's first field, side by side, not at its stage position.")
+    levels = tuple(
+        level.but(grid=whole.resized(mosaic.shape), voxels=mosaic)
+        for level, mosaic in zip(first.levels, mosaics, strict=False)
+    )
+    plate = replace(first, levels=levels).opened_as(tree.name_of(node.path), address=address, format="")
+    plate = plate.noting(
+        "plate-overview", "An overview: each well's first field, side by side, not at its stage position."
+    )
     gaps = [
         item if isinstance(item, str) else well.path
         for well, item in zip(wells, found, strict=True)

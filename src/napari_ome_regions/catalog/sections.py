@@ -12,7 +12,9 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from napari_ome_regions.arrays.voxels import Block, InMemory, Reading, Selection, Voxels
+from napari_ome_regions.arrays.picks import Block, Selection
+from napari_ome_regions.arrays.reading import ReadOptions
+from napari_ome_regions.arrays.voxels import ArrayVoxels, Voxels
 from napari_ome_regions.errors import OmeRegionsError, SourceError
 from napari_ome_regions.formats.fields import optional_number
 from napari_ome_regions.geometry.units import convert, micrometres_per
@@ -39,14 +41,14 @@ class Sections(Voxels):
     left_out: int = 0
     """Further images in the same OME-TIFF."""
 
-    def read(self, selection: Selection, reading: Reading) -> Block:
+    def read(self, selection: Selection, options: ReadOptions) -> Block:
         outer, inner = selection[: -self.plane_ndim], selection[-self.plane_ndim :]
         out = np.empty([len(pick) for pick in selection], self.dtype)
         for at in np.ndindex(*out.shape[: len(outer)]):
             number = np.ravel_multi_index(
                 [0, *(pick[i] for pick, i in zip(outer, at, strict=True))], (1, *self.shape[: len(outer)])
             )
-            out[at] = InMemory(self.plane(int(number))).read(inner, reading)
+            out[at] = ArrayVoxels(self.plane(int(number))).read(inner, options)
         return out
 
 

@@ -19,7 +19,7 @@ def link_to(
     left_out = []
     sizes: dict[str, float] = {}
     for pyramid, name, visible in layers:
-        if not pyramid.address or pyramid.address.is_local or pyramid.cut_by:
+        if not pyramid.address or pyramid.address.is_local or pyramid.recipe.crop:
             left_out.append(name)
             continue
         # Neuroglancer knows pyramids, not crops: it gets the crop's `all`, which stands for the crop in our picker.

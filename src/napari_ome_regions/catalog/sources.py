@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from napari_ome_regions.catalog.container import Container, placed_on
+from napari_ome_regions.catalog.container import Container
 from napari_ome_regions.catalog.discovery import Entry
 from napari_ome_regions.catalog.tree import CONTAINER_SUFFIX, DOCUMENTS, Tree
 from napari_ome_regions.errors import (
@@ -19,8 +19,9 @@ from napari_ome_regions.errors import (
     SourceError,
 )
 from napari_ome_regions.formats import links
-from napari_ome_regions.pyramids.placement import choose_image
-from napari_ome_regions.pyramids.pyramid import Kind, Pyramid, VoxelSize
+from napari_ome_regions.pyramids.placement import choose_image, lies_on, placed_on
+from napari_ome_regions.pyramids.pyramid import Pyramid, VoxelSize
+from napari_ome_regions.pyramids.recipe import Kind
 from napari_ome_regions.storage.address import Address, join, parse_address, unwrap
 from napari_ome_regions.storage.loop import Cancel, run
 from napari_ome_regions.storage.stores.access import Access
@@ -211,8 +212,7 @@ def prepare_entry(
     if image is None:
         return Opening(container, (pyramid,), subject=pyramid)
     labels = placed_on(pyramid, image)
-    comparable = labels.has_units == image.has_units and labels.region.intersect(image.region) is not None
-    return Opening(container, (image, labels) if comparable else (labels,), subject=labels)
+    return Opening(container, (image, labels) if lies_on(labels, image) else (labels,), subject=labels)
 
 
 def _first_layer(view: links.LinkState) -> links.LinkLayer:

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 
 from napari_ome_regions.errors import AccessDeniedError, OmeRegionsError
 from napari_ome_regions.formats import groups
-from napari_ome_regions.formats.arrays import ARRAY_DOCUMENTS, Flavour
 from napari_ome_regions.formats.fields import MAX_DOCUMENT_BYTES, Attributes, parse_document
+from napari_ome_regions.formats.layout import ARRAY_DOCUMENTS, Flavour
 from napari_ome_regions.storage.address import is_within, join, resolve
 from napari_ome_regions.storage.loop import Shared, gather
 from napari_ome_regions.storage.stores.connection import Connection

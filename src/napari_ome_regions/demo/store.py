@@ -57,7 +57,7 @@ def write_demo(path: Path) -> None:
     _write(recon, "em/fibsem-uint8", cell.micrograph(cell.draw(EM)[0]), EM, 4, labels=False)
 
     predictions = "labels/inference/segmentations"
-    halved = EM.rescaled((2,) * 3, [-(-size // 2) for size in EM.shape])
+    halved = EM.halved((0, 1, 2))
     _write(recon, f"{predictions}/mito", cell.draw(halved)[1], halved, 3)
     coarse = EM.rescaled((16,) * 3, [-(-size // 16) for size in EM.shape])
     parts = [CLASS_IDS[name] for name in ("ne_mem", "ne_lum", "hchrom", "nucpl", "nucleo")]
@@ -101,7 +101,7 @@ def _write(parent: zarr.Group, path: str, block: Any, grid: Grid, count: int, *,
             chunk_key_encoding={"name": "v2", "separator": "/"},
         )
         block = halve(block, (0, 1, 2), labels=labels)
-        grid = grid.rescaled((2, 2, 2), block.shape)
+        grid = grid.halved((0, 1, 2))
     axes = [Axis(axis, "space", "nanometer") for axis in SPACE]
     group.attrs.update(versioned({"multiscales": [multiscale("", axes, grids)]}, "0.4"))
     return group

@@ -17,11 +17,15 @@ from typing import Any, Literal
 import numpy as np
 
 from napari_ome_regions.arrays.blocks import blocks_between
+from napari_ome_regions.arrays.chunked import stored_voxels
 from napari_ome_regions.arrays.jobs import Box, Job
-from napari_ome_regions.arrays.voxels import Block, Reading, Stored, Voxels
+from napari_ome_regions.arrays.picks import Block
+from napari_ome_regions.arrays.reading import ReadOptions
+from napari_ome_regions.arrays.voxels import Voxels
 from napari_ome_regions.errors import TargetError
-from napari_ome_regions.formats.arrays import ARRAY_DOCUMENTS, ArrayLayout, Flavour, parse_array
+from napari_ome_regions.formats.arrays import parse_array
 from napari_ome_regions.formats.fields import Fields
+from napari_ome_regions.formats.layout import ARRAY_DOCUMENTS, ArrayLayout, Flavour
 from napari_ome_regions.geometry.region import SPACE
 from napari_ome_regions.storage.address import parse_address
 from napari_ome_regions.storage.chunks.borders import BorderChunks
@@ -61,18 +65,19 @@ class _Writer:
     folder: Path
     layout: ArrayLayout
 
-    def __call__(self, box: Box, reading: Reading) -> bool:
+    def __call__(self, box: Box, options: ReadOptions) -> bool:
         """Write one block, and say whether the source had anything stored for it."""
         import google_crc32c
         from numcodecs import Zstd
 
         if not (self.folder / self.layout.document).exists():
             raise TargetError(f"{self.folder} is gone, or a cluster's worker cannot see it. Use a shared folder.")
-        block, chunks, codec = self.source.read(box, reading), self.layout.chunks, Zstd(_ZSTD_LEVEL)
+        result = self.source.read_result(box, options)
+        block, chunks, codec = result.block, self.layout.chunks, Zstd(_ZSTD_LEVEL)
         first = [span.start // size for span, size in zip(box, chunks, strict=True)]
         packed = {}
         for index in np.ndindex(*(-(-size // chunk) for size, chunk in zip(block.shape, chunks, strict=True))):
-            reading.cancel.check()
+            options.cancel.check()
             part = _whole_chunk(block, index, self.layout)
             if part.flat[0] or part.view(np.uint8).any():
                 packed[index] = codec.encode(part)
@@ -86,7 +91,7 @@ class _Writer:
                 offset += len(data)
             checksum = google_crc32c.value(table.tobytes()).to_bytes(4, "little")
             self._write(tuple(np.floor_divide(first, per_file).tolist()), [*packed.values(), table.tobytes(), checksum])
-        return not reading.nothing_stored
+        return not result.nothing_stored
 
     def _write(self, file: tuple[int, ...], pieces: Sequence[bytes]) -> None:
         path = self.folder / self.layout.key(file, "/")
@@ -110,7 +115,7 @@ def write_array(
     job: Job,
     attributes: Mapping[str, Any] | None = None,
     shapes: tuple[tuple[int, ...], tuple[int, ...]] | None = None,
-) -> tuple[Stored, bool]:
+) -> tuple[Voxels, bool]:
     """The array as it is now stored, and whether the source had anything stored. `shapes` overrides `chunking`."""
     import zarr
     from numcodecs import Zstd
@@ -140,4 +145,4 @@ def write_array(
             _Writer(source, path, layout), list(blocks_between(edges)), source.nbytes, BorderChunks(Path(spill))
         )
     address = parse_address(path)
-    return Stored(connect(address, Access()), address.path, layout), any(found)
+    return stored_voxels(connect(address, Access()), address.path, layout), any(found)

@@ -17,7 +17,9 @@ from napari_ome_regions.export.save import FORMATS, Saved, format_for, is_export
 from napari_ome_regions.export.target import check_target, staged
 from napari_ome_regions.formats.fields import Fields
 from napari_ome_regions.formats.geometry import StoredAxis, make_geometry
-from napari_ome_regions.pyramids.pyramid import Level, Pyramid, VoxelSize
+from napari_ome_regions.pyramids.level import Level
+from napari_ome_regions.pyramids.pyramid import Pyramid, VoxelSize
+from napari_ome_regions.pyramids.recipe import Recipe, Source
 from napari_ome_regions.storage.address import parse_address
 from napari_ome_regions.storage.loop import Cancel
 
@@ -50,7 +52,9 @@ def convert(
         axes = [StoredAxis(axis, unit="um") for axis in sections.axes]
         geometry = make_geometry(axes, [sections.shape], [(scale, origin)], Fields(str(path)))
         name = path.stem.removesuffix(".ome")
-        pyramid = Pyramid(name, "image", geometry.axes, (Level("s0", geometry.grids[0], sections),), address)
+        pyramid = Pyramid(
+            name, "image", geometry.axes, (Level("s0", geometry.grids[0], sections),), recipe=Recipe(Source(address))
+        )
         pyramid = pyramid.as_kind("labels" if labels else "image")
         pyramid = pyramid if voxel_size is None else pyramid.with_voxel_size(voxel_size)
         grid = replace(pyramid.grid, translation=tuple(origin))

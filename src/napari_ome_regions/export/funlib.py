@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from napari_ome_regions.arrays.jobs import Job
-from napari_ome_regions.arrays.voxels import nothing_stored
+from napari_ome_regions.arrays.reading import nothing_stored
 from napari_ome_regions.errors import TargetError
 from napari_ome_regions.export.arrays import write_array, write_group
 from napari_ome_regions.export.parts import meaning, provenance

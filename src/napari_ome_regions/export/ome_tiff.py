@@ -15,7 +15,8 @@ import numpy as np
 
 from napari_ome_regions.arrays.blocks import BLOCK_BYTES, blocks_between
 from napari_ome_regions.arrays.jobs import Box, Job
-from napari_ome_regions.arrays.voxels import Reading, Voxels, nothing_stored
+from napari_ome_regions.arrays.reading import ReadOptions, nothing_stored
+from napari_ome_regions.arrays.voxels import Voxels
 from napari_ome_regions.errors import TargetError
 from napari_ome_regions.export.parts import provenance
 from napari_ome_regions.pyramids.pyramid import Pyramid
@@ -74,9 +75,10 @@ class _Writer:
     path: Path
     offset: int
 
-    def __call__(self, box: Box, reading: Reading) -> tuple[bool, int]:
+    def __call__(self, box: Box, options: ReadOptions) -> tuple[bool, int]:
         """Write whole rows. Says whether the source had anything stored, and gives the largest 32-bit integer."""
-        block, dtype = self.source.read(box, reading), _stored_type(self.source.dtype)
+        result = self.source.read_result(box, options)
+        block, dtype = result.block, _stored_type(self.source.dtype)
         largest = int(block.max()) if dtype.kind in "iu" and dtype.itemsize == 4 else 0
         if block.dtype.itemsize > dtype.itemsize:
             for value in (int(block.min()), largest):
@@ -90,7 +92,7 @@ class _Writer:
                     self.offset + int(np.ravel_multi_index((*at, box[-2].start, 0), self.source.shape)) * dtype.itemsize
                 )
                 file.write(np.ascontiguousarray(rows, dtype).data)
-        return not reading.nothing_stored, largest
+        return not result.nothing_stored, largest
 
 
 def write_ome_tiff(path: Path, parts: Sequence[Pyramid], job: Job) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from napari_ome_regions.arrays.derived import Halved
 from napari_ome_regions.arrays.jobs import Job
-from napari_ome_regions.arrays.voxels import nothing_stored
+from napari_ome_regions.arrays.reading import nothing_stored
 from napari_ome_regions.errors import TargetError
 from napari_ome_regions.export.arrays import ZarrFormat, write_array, write_group
 from napari_ome_regions.export.parts import meaning, provenance
@@ -29,9 +29,7 @@ def _halving_axes(grid: Grid) -> list[int]:
 
 
 def _halved(grid: Grid) -> Grid:
-    axes = _halving_axes(grid)
-    factors = [2 if i in axes else 1 for i in range(len(grid.axes))]
-    return grid.rescaled(factors, [-(-size // factor) for size, factor in zip(grid.shape, factors, strict=True)])
+    return grid.halved(_halving_axes(grid))
 
 
 def _level_counts(image: Pyramid) -> tuple[int, int]:

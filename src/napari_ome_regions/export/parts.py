@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from napari_ome_regions.geometry.region import SPACE
+from napari_ome_regions.geometry.region import SPACE, Region
 from napari_ome_regions.pyramids.pyramid import Pyramid
+from napari_ome_regions.pyramids.recipe import Crop
 
 
 def upright(pyramid: Pyramid) -> Pyramid:
@@ -16,20 +17,21 @@ def upright(pyramid: Pyramid) -> Pyramid:
     own = pyramid.grid.axes
     axes = sorted(own, key=lambda name: 2 + SPACE.index(name) if name in SPACE else name != "t")
     levels = []
-    for level in pyramid.levels:
+    # What was assigned to the first level is in no coarser one, so those are made anew.
+    for level in pyramid.levels[:1] if pyramid.levels[0].is_changed else pyramid.levels:
         level = level.select(
             [range(n)[:: 1 if size > 0 else -1] for n, size in zip(level.shape, level.scale, strict=True)]
         )
         voxels = level.voxels.view(level.voxels.whole, [own.index(name) for name in axes])
-        levels.append(replace(level, grid=level.grid.pick(axes), voxels=voxels))
+        levels.append(level.but(grid=level.grid.pick(axes), voxels=voxels))
     turned = replace(pyramid, levels=tuple(levels), axes=tuple(pyramid.axes[own.index(name)] for name in axes))
     return turned.with_type(np.dtype(np.uint8)) if pyramid.dtype.kind == "b" else turned
 
 
 def provenance(pyramid: Pyramid) -> dict[str, Any]:
     """Where a part came from. Addresses hold no secrets."""
-    region, level = pyramid.cut_by or (None, pyramid.levels[0].name)
-    return {"source": pyramid.source, "region_um": region.spans if region else {}, "level": level}
+    crop = pyramid.recipe.crop or Crop(Region(), 0, pyramid.levels[0].name)
+    return {"source": pyramid.source, "region_um": crop.region.spans, "level": crop.level_name}
 
 
 def meaning(pyramid: Pyramid) -> dict[str, Any]:

@@ -35,8 +35,8 @@ def source_paths(pyramids: Iterable[Pyramid]) -> list[Path]:
     """The local files and whole containers that pyramids were read from."""
     found = set()
     for pyramid in pyramids:
-        stores = [need.chunks for level in pyramid.levels for need in level.voxels.needs(level.voxels.whole)]
-        for address in (pyramid.address, *(chunks.store.address.at(chunks.path) for chunks in stores)):
+        boxes = [box for level in pyramid.levels for box in level.voxels.touched(level.voxels.whole)]
+        for address in (pyramid.address, *(box.source.address for box in boxes)):
             if address and address.is_local:
                 found |= {Path(str(address)), Path(str(address)).resolve()}
     return [_container_of(path).resolve() for path in found]

@@ -1,23 +1,18 @@
-"""How an array lies in files: zarr v2, zarr v3 (sharded too) and N5."""
+"""The metadata of an array as an ArrayLayout: zarr v2, zarr v3 (sharded too) and N5."""
 
 from __future__ import annotations
 
-import functools
 import math
-import struct
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from napari_ome_regions.errors import TooLargeError
-from napari_ome_regions.formats.codecs import Bytes, Codec
+from napari_ome_regions.formats.codecs import Codec
 from napari_ome_regions.formats.fields import Attributes, Fields, as_list, optional_integer, shown
-from napari_ome_regions.text import format_bytes, format_shape
-
-Flavour = Literal["zarr2", "zarr3", "n5"]
-ARRAY_DOCUMENTS: dict[Flavour, str] = {"zarr3": "zarr.json", "zarr2": ".zarray", "n5": "attributes.json"}
+from napari_ome_regions.formats.layout import ArrayLayout, Flavour, Packing
+from napari_ome_regions.text import format_bytes
 
 MAX_CHUNK_BYTES = 2**31 - 1
 MAX_AXES = 8
@@ -25,92 +20,6 @@ MAX_AXIS_LENGTH = 2**24
 MAX_CHUNKS_PER_SHARD = 2**21
 
 _N5_CODECS = {"gzip": "gzip", "zlib": "zlib", "bzip2": "bz2", "xz": "lzma", "blosc": "blosc", "zstd": "zstd"}
-
-
-@dataclass(frozen=True)
-class Packing:
-    """How one block of numbers became bytes: its axes were put in `order`, then `codecs` were applied."""
-
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    order: tuple[int, ...]
-    codecs: tuple[Codec, ...] = ()
-
-    def unpack(self, data: Bytes) -> NDArray[Any]:
-        size = math.prod(self.shape) * self.dtype.itemsize
-        for number in reversed(range(len(self.codecs))):
-            exact = all(codec.keeps_size for codec in self.codecs[:number])
-            data = self.codecs[number].decode(data, size, exact=exact)
-        if len(data) != size:
-            raise ValueError(f"it has {len(data)} bytes instead of {size}")
-        block = np.frombuffer(data, self.dtype).reshape([self.shape[axis] for axis in self.order])
-        if self.order != tuple(range(len(self.shape))):
-            block = block.transpose(np.argsort(self.order))
-        return block.astype(self.dtype.newbyteorder("="), copy=False)
-
-
-@dataclass(frozen=True)
-class ArrayLayout:
-    """Axes are in C order, so those of N5 are reversed."""
-
-    flavour: Flavour
-    shape: tuple[int, ...]
-    packing: Packing
-    fill: Any = 0
-    prefix: str = ""
-    separators: tuple[str, ...] = ("/",)
-    index: Packing | None = None
-    """Of a shard's table of chunks."""
-    index_first: bool = False
-    dimension_names: tuple[str, ...] | None = None
-
-    @property
-    def chunks(self) -> tuple[int, ...]:
-        return self.packing.shape
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.packing.dtype.newbyteorder("=")
-
-    @property
-    def document(self) -> str:
-        return ARRAY_DOCUMENTS[self.flavour]
-
-    @functools.cached_property
-    def chunk_bytes(self) -> int:
-        return math.prod(self.chunks) * self.dtype.itemsize
-
-    @property
-    def chunks_per_file(self) -> tuple[int, ...] | None:
-        return self.index.shape[:-1] if self.index else None
-
-    @property
-    def index_part(self) -> tuple[int, int]:
-        size = 8 * math.prod(self.index.shape) + 4 * len(self.index.codecs) if self.index else 0
-        return 0 if self.index_first else -size, size
-
-    def key(self, file: tuple[int, ...], separator: str) -> str:
-        return self.prefix + separator.join(map(str, file[::-1] if self.flavour == "n5" else file))
-
-    def decode_index(self, data: bytes) -> NDArray[Any]:
-        return (self.index or self.packing).unpack(data)
-
-    def decode(self, data: Bytes, index: tuple[int, ...]) -> NDArray[Any]:
-        if self.flavour != "n5":
-            return self.packing.unpack(data)
-        header = struct.Struct(f">HH{len(self.shape)}I")
-        if len(data) < header.size:
-            raise ValueError("it is shorter than an N5 block header")
-        mode, ndim, *sizes = header.unpack_from(data)
-        if mode:
-            kind = {1: "varlength", 2: "object"}.get(mode, "unknown")
-            raise ValueError(f"its N5 block mode is {mode} ({kind}), and only the default mode is supported")
-        # Blocks at the far edges may be stored short, or padded to the full size.
-        needed = [min(c, n - i * c) for c, n, i in zip(self.chunks, self.shape, index, strict=True)]
-        shape = tuple(sizes[::-1])
-        if ndim != len(shape) or not all(a <= b <= c for a, b, c in zip(needed, shape, self.chunks, strict=True)):
-            raise ValueError(f"its header says {format_shape(shape)}, but blocks are {format_shape(self.chunks)}")
-        return replace(self.packing, shape=shape).unpack(memoryview(data)[header.size :])
 
 
 def array_shape(document: Attributes, flavour: Flavour, fields: Fields) -> tuple[int, ...]:

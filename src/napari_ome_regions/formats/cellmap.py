@@ -89,7 +89,7 @@ def ground_truth_legend(classes: Sequence[str], *, every_class: bool) -> Legend:
     names = {CLASS_IDS.get(name) or 256 + extra.index(name): name for name in classes}
     if every_class:
         names = CLASS_NAMES | {value: name for value, name in names.items() if value < 256}
-    return Legend(names, {value: class_colour(name) for value, name in names.items()}, UNKNOWN)
+    return Legend(names, {value: class_colour(name) for value, name in names.items()}, UNKNOWN, classes=tuple(classes))
 
 
 def count_of(level: Attributes, kind: str) -> int | None:

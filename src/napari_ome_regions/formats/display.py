@@ -40,6 +40,8 @@ class Legend:
     """The value that marks voxels which nobody annotated."""
     class_name: str | None = None
     """The class of every id that has no name of its own."""
+    classes: tuple[str, ...] = ()
+    """What a ground-truth crop annotates."""
 
     def name_of(self, value: int) -> str:
         return self.names.get(value) or self.class_name or ""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Literal
@@ -14,8 +14,8 @@ from napari_ome_regions.geometry.grid import Axis, Grid
 from napari_ome_regions.geometry.region import SPACE, Matrix
 
 Shape = tuple[int, ...]
-Basis = Literal["stated", "edge", "missing"]
-"""Where geometry came from: stated by voxel centres, by funlib's `offset`, or not at all."""
+Anchor = Literal["centre", "edge", "missing"]
+"""What the metadata places the voxels by: their centres, funlib's `offset` (an outer edge), or nothing at all."""
 
 _NAMES = {"t": "t", "time": "t", "c": "c", "channel": "c", "channels": "c", "z": "z", "y": "y", "x": "x"}
 
@@ -30,16 +30,23 @@ class StoredAxis:
 
 
 @dataclass(frozen=True)
-class PyramidGeometry:
-    axes: tuple[Axis, ...]
-    grids: tuple[Grid, ...]
-    basis: Basis = "stated"
-    affine: Matrix | None = None
-    """A rotation or shear of space, applied after the grids."""
-    stored_units: dict[str, float] = field(default_factory=dict)
+class Conventions:
+    """How an image's own file counts lengths. Labels that other tools made from it often count alike."""
+
+    units: Mapping[str, float] = field(default_factory=dict)
     """How many µm the file's own unit is, per space axis."""
     rounded: Grid | None = None
     """The whole-nanometre grid that funlib tools see, where level 0 is one of our exports for them."""
+
+
+@dataclass(frozen=True)
+class PyramidGeometry:
+    axes: tuple[Axis, ...]
+    grids: tuple[Grid, ...]
+    anchor: Anchor = "centre"
+    affine: Matrix | None = None
+    """A rotation or shear of space, applied after the grids."""
+    conventions: Conventions = field(default_factory=Conventions)
 
 
 def implied_axes(shape: Shape, fields: Fields) -> list[StoredAxis]:
@@ -111,7 +118,7 @@ def make_geometry(
     shapes: Sequence[Shape],
     placements: Sequence[tuple[Sequence[float], Sequence[float]] | None],
     fields: Fields,
-    basis: Basis = "stated",
+    anchor: Anchor = "centre",
 ) -> PyramidGeometry:
     """From each level's (scale, translation) in the file's units. A level without them follows from its shape."""
     axes, factors = name_axes(stored, fields)
@@ -134,13 +141,13 @@ def make_geometry(
         if grid.scale == first.scale and max(level_factors(first.shape, shape)) >= 1.5:
             del grids[n]
     if not grids:
-        basis = "missing"
+        anchor = "missing"
         grids[0] = Grid(names, shapes[0], (1.0,) * len(names), (0.0,) * len(names))
     if len(grids) < len(shapes):
         fields.note("scales-from-shapes", "Some levels have no voxel size of their own; it follows from their shapes.")
     known = next(iter(grids.values()))
     finest = grids.get(0) or known.rescaled([1 / f for f in level_factors(shapes[0], known.shape)], shapes[0])
-    if basis == "missing":
+    if anchor == "missing":
         axes = tuple(Axis(axis.name, axis.kind) for axis in axes)
     elif all(axis.unit or size == 1 for axis, size in zip(axes, finest.shape, strict=True) if axis.kind == "space"):
         axes = tuple(Axis(a.name, a.kind, units.MICROMETRE) if a.kind == "space" else a for a in axes)
@@ -149,6 +156,8 @@ def make_geometry(
     return PyramidGeometry(
         axes,
         tuple(grids.get(n) or finest.rescaled(level_factors(finest.shape, s), s) for n, s in enumerate(shapes)),
-        basis,
-        stored_units={a.name: float(f) for a, f in zip(axes, factors, strict=True) if a.kind == "space" and a.unit},
+        anchor,
+        conventions=Conventions(
+            {a.name: float(f) for a, f in zip(axes, factors, strict=True) if a.kind == "space" and a.unit}
+        ),
     )

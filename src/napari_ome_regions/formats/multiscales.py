@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from napari_ome_regions.formats.arrays import ArrayLayout
 from napari_ome_regions.formats.fields import Attributes, Fields, as_list, optional_number, shown
 from napari_ome_regions.formats.geometry import PyramidGeometry, StoredAxis, implied_axes, make_geometry, name_axes
+from napari_ome_regions.formats.layout import ArrayLayout
 from napari_ome_regions.formats.systems import Declaration, declared_systems, own_system, parse_axes, route
 from napari_ome_regions.formats.transforms import Transform, UnusableTransformError, compose, kind_of
 from napari_ome_regions.geometry.region import SPACE

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from napari_ome_regions.formats.arrays import ArrayLayout
 from napari_ome_regions.formats.fields import OWN_KEY, Attributes, Fields, as_list, optional_number, shown
 from napari_ome_regions.formats.geometry import PyramidGeometry, StoredAxis, implied_axes, level_factors, make_geometry
+from napari_ome_regions.formats.layout import ArrayLayout
 from napari_ome_regions.geometry import units
 from napari_ome_regions.geometry.grid import Grid, centre_from_edge
 
@@ -116,7 +116,7 @@ def _n5(
     unit = fields.get(top, "pixelResolution", "unit") or top.get("units") or top.get("unit")
     axes = _axes(as_list(top.get("axes"))[::-1], unit[::-1] if isinstance(unit, list) else unit, layouts[0], fields)
     geometry = make_geometry(axes, [layout.shape for layout in layouts], placements, fields)
-    return geometry if base else replace(geometry, basis="missing")
+    return geometry if base else replace(geometry, anchor="missing")
 
 
 def _voxel_size(attributes: Attributes) -> list[Any] | None:
@@ -173,7 +173,8 @@ def _with_exact_geometry(geometry: PyramidGeometry, attributes: Attributes, fiel
         fields.vector(fields.get(exact, "translation"), "translation", ndim, 0.0),
     )
     axes = [StoredAxis(axis.name, axis.kind, axis.unit) for axis in geometry.axes]
-    return replace(make_geometry(axes, [rounded.shape], [placement], fields), rounded=rounded)
+    unrounded = make_geometry(axes, [rounded.shape], [placement], fields)
+    return replace(unrounded, conventions=replace(unrounded.conventions, rounded=rounded))
 
 
 def check_agreement(grid: Grid, attributes: Attributes, fields: Fields) -> None:
@@ -225,7 +226,7 @@ def with_mib_position(geometry: PyramidGeometry, attributes: Attributes, fields:
     # The box is in the unit of the axes, unless its width shows that MIB has converted it to µm.
     in_micrometres = abs(spans["x"][1] - spans["x"][0] - width) <= 0.01 * width
     shift = [
-        spans[axis][0] * (1 if in_micrometres else geometry.stored_units.get(axis, 1)) - at if axis in spans else 0
+        spans[axis][0] * (1 if in_micrometres else geometry.conventions.units.get(axis, 1)) - at if axis in spans else 0
         for axis, at in zip(finest.axes, finest.translation, strict=True)
     ]
     grids = (

@@ -7,7 +7,7 @@ half a voxel before it. Grids meet by their edges, never by their centres. A sca
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from typing import Literal
 
@@ -35,6 +35,11 @@ class Axis:
 
 def snap(voxels: float) -> float:
     return float(round(voxels)) if abs(voxels - round(voxels)) <= SNAP else voxels
+
+
+def halved_shape(shape: Sequence[int], axes: Collection[int]) -> tuple[int, ...]:
+    """The shape of the next coarser level. It rounds up, so that no voxel is lost."""
+    return tuple(-(-size // 2) if axis in axes else size for axis, size in enumerate(shape))
 
 
 def centre_from_edge(edge: float, scale: float) -> float:
@@ -136,6 +141,11 @@ class Grid:
             for i in range(len(scale))
         )
         return Grid(self.axes, tuple(shape), scale, translation)
+
+    def halved(self, axes: Collection[int]) -> Grid:
+        """The next coarser level, whose voxels are twice as long along the axes with these numbers."""
+        factors = [2 if i in axes else 1 for i in range(len(self.axes))]
+        return self.rescaled(factors, halved_shape(self.shape, axes))
 
     def resized(self, shape: Sequence[int]) -> Grid:
         """The same box divided into `shape` voxels."""

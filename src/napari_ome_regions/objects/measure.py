@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 
 from napari_ome_regions.arrays.blocks import block_edges, blocks_between
 from napari_ome_regions.arrays.jobs import Box, Job, Progress
-from napari_ome_regions.arrays.voxels import Reading, Voxels
+from napari_ome_regions.arrays.reading import ReadOptions
+from napari_ome_regions.arrays.voxels import Voxels
 from napari_ome_regions.errors import RegionError
 from napari_ome_regions.export.parts import upright
 from napari_ome_regions.export.target import check_target, source_paths, staged
@@ -54,9 +55,9 @@ def _merge(pieces: Sequence[_Tally]) -> _Tally:
     )
 
 
-def _tally(voxels: Voxels, box: Box, reading: Reading) -> _Tally:
+def _tally(voxels: Voxels, box: Box, options: ReadOptions) -> _Tally:
     """Labels come in long runs along x, so runs are counted rather than voxels."""
-    block = np.ascontiguousarray(voxels.read(box, reading))
+    block = np.ascontiguousarray(voxels.read(box, options))
     flat = block.reshape(-1)
     begins = np.empty(flat.size + 1, bool)
     np.not_equal(flat[1:], flat[:-1], out=begins[1:-1])

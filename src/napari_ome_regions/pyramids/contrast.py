@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from napari_ome_regions.arrays.voxels import Block, Reading, Voxels
+from napari_ome_regions.arrays.picks import Block
+from napari_ome_regions.arrays.reading import ReadOptions
+from napari_ome_regions.arrays.voxels import Voxels
 from napari_ome_regions.storage.chunks.fetcher import Urgency
 from napari_ome_regions.storage.loop import Cancel
 
@@ -26,4 +28,4 @@ def estimate_limits(voxels: Voxels, cancel: Cancel | None = None) -> tuple[float
     picks = [range((size - 1) // 2, (size + 1) // 2) for size in voxels.shape[:-2]] + list(voxels.whole[-2:])
     while (sample := voxels.view(picks)).touched_bytes > _SAMPLE_BYTES and max(map(len, picks)) > 64:
         picks = [pick[len(pick) // 4 : len(pick) - len(pick) // 4] for pick in picks]
-    return limits_of(sample.read_all(Reading(Urgency.VISIBLE, cancel or Cancel())), voxels.fill)
+    return limits_of(sample.read_all(ReadOptions(Urgency.VISIBLE, cancel or Cancel())), voxels.fill)

@@ -11,8 +11,10 @@ from napari_ome_regions.errors import RegionError
 from napari_ome_regions.findings import Finding
 from napari_ome_regions.formats.geometry import level_factors
 from napari_ome_regions.geometry.grid import Grid
+from napari_ome_regions.geometry.region import Region
 from napari_ome_regions.geometry.registration import Registration, copied_origin, register_grids, relate
 from napari_ome_regions.pyramids.pyramid import Pyramid
+from napari_ome_regions.pyramids.recipe import FitToImage
 
 
 def register(labels: Pyramid, image: Pyramid) -> Registration:
@@ -39,7 +41,7 @@ def _world_grids(pyramid: Pyramid, *, straight: bool) -> list[Grid]:
 
 def needs_image(labels: Pyramid) -> bool:
     """Whether `fit_to` could move these labels."""
-    return labels.is_labels and (labels.basis != "stated" or not labels.has_units)
+    return labels.is_labels and (labels.recipe.anchor != "centre" or not labels.has_units)
 
 
 def fit_to(labels: Pyramid, image: Pyramid) -> Pyramid:
@@ -47,19 +49,21 @@ def fit_to(labels: Pyramid, image: Pyramid) -> Pyramid:
     labels = _with_time_of(labels, image)
     if not needs_image(labels) or not labels.grid.space.keys() <= image.grid.space.keys():
         return labels
-    if labels.basis == "edge":
+    if labels.recipe.anchor == "edge":
         return _land_native(labels, image)
     grid = labels.grid
     # Writers put a scale of 1 where they know none; but beside an image that has it too, it is meant.
     is_one = all(grid.scale[i] == 1 and not grid.translation[i] for i in grid.space.values())
-    image_is_one = all(math.isclose(size, image.stored_units.get(a, 1)) for a, size in image.grid.voxel_size.items())
-    blank = labels.basis == "missing" or (is_one and not image_is_one)
+    image_is_one = all(
+        math.isclose(size, image.conventions.units.get(a, 1)) for a, size in image.grid.voxel_size.items()
+    )
+    blank = labels.recipe.anchor == "missing" or (is_one and not image_is_one)
     target = _grid_of_same_volume(grid, image) if blank else None
     if target:
         grids = [level.grid.mapped(grid, grid.with_space_of(target)) for level in labels.levels]
-    elif labels.basis != "missing" and image.has_units:
-        grids = [level.grid.stretched(image.stored_units) for level in labels.levels]
-    elif blank and image.basis != "missing":
+    elif labels.recipe.anchor != "missing" and image.has_units:
+        grids = [level.grid.stretched(image.conventions.units) for level in labels.levels]
+    elif blank and image.recipe.anchor != "missing":
         return labels.noting(
             "no-geometry", f"The labels have no geometry, and their shape fits no level of {image.name}."
         )
@@ -72,7 +76,7 @@ def fit_to(labels: Pyramid, image: Pyramid) -> Pyramid:
         labels.with_grids(grids),
         axes=tuple(replace(axis, unit=units.get(axis.name, axis.unit)) for axis in labels.axes),
         findings=tuple(finding for finding in labels.findings if finding.code != "no-unit"),
-        basis="stated" if image.has_units else labels.basis,
+        recipe=labels.recipe.then(FitToImage()) if image.has_units else labels.recipe,
         affine=image.affine,
     ).noting("geometry-from-image", f"The labels have no voxel size in a unit, and take it from {image.name}.")
 
@@ -107,16 +111,29 @@ def _grid_of_same_volume(grid: Grid, image: Pyramid) -> Grid | None:
 
 def _land_native(labels: Pyramid, image: Pyramid) -> Pyramid:
     """funlib tools copy an OME image's translation, a voxel's centre, into the `offset` of labels made from it."""
-    if image.basis != "stated" or not image.has_units:
+    if image.recipe.anchor != "centre" or not image.has_units:
         return labels
-    if image.rounded:
-        pair: tuple[Grid, Grid] | None = image.rounded, image.grid
+    if image.conventions.rounded:
+        pair: tuple[Grid, Grid] | None = image.conventions.rounded, image.grid
     else:
         pair = next(filter(None, (copied_origin(labels.grid, level.grid) for level in image.levels)), None)
     if pair is None:
         return labels
-    landed = replace(labels.with_grids([level.grid.mapped(*pair) for level in labels.levels]), basis="stated")
+    landed = labels.with_grids([level.grid.mapped(*pair) for level in labels.levels]).after(FitToImage())
     return landed.noting("offset-from-image", f"`offset` was copied from {image.name}; the labels are on its voxels.")
+
+
+def lies_on(labels: Pyramid, image: Pyramid, region: Region | None = None) -> bool:
+    """Whether labels have any voxels on an image, or on its part within `region`."""
+    labels, box = fit_to(labels, image), image.region.intersect(region or Region())
+    return labels.has_units == image.has_units and box is not None and labels.region.intersect(box) is not None
+
+
+def placed_on(labels: Pyramid, image: Pyramid) -> Pyramid:
+    """`labels` fitted to `image`, with findings for what looks wrong about their place."""
+    labels = fit_to(labels, image)
+    fresh = [finding for finding in placement_findings(labels, image) if finding not in labels.findings]
+    return replace(labels, findings=(*labels.findings, *fresh))
 
 
 def choose_image(labels: Pyramid, images: Sequence[Pyramid]) -> Pyramid | None:
@@ -125,9 +142,7 @@ def choose_image(labels: Pyramid, images: Sequence[Pyramid]) -> Pyramid | None:
     def rank(image: Pyramid) -> tuple[object, ...]:
         paths = [pyramid.address.path.split("/") if pyramid.address else [] for pyramid in (labels, image)]
         shared = len(os.path.commonprefix(paths))
-        fitted = fit_to(labels, image)
-        lies_on = fitted.has_units == image.has_units and fitted.region.intersect(image.region) is not None
-        return shared == len(paths[1]), lies_on, shared, -min(image.grid.voxel_size.values())
+        return shared == len(paths[1]), lies_on(labels, image), shared, -min(image.grid.voxel_size.values())
 
     return max(images, key=rank, default=None)
 
@@ -143,9 +158,8 @@ def placement_findings(labels: Pyramid, image: Pyramid) -> list[Finding]:
     extents = f"The labels span {spans[0]}; {image.name} spans {spans[1]}."
     found = {}
     if fit.relation in ("apart", "overlapping"):
-        found["labels-outside"] = (
-            f"The labels lie {'partly ' * (fit.relation != 'apart')}outside their image. {extents}"
-        )
+        where = "outside" if fit.relation == "apart" else "partly outside"
+        found["labels-outside"] = f"The labels lie {where} their image. {extents}"
         axes = list(own.space)
         backwards = replace(own.pick(axes), axes=tuple(axes[::-1]))
         # A writer may have reversed only the array, and left the voxel size and origin in order.

@@ -2,81 +2,42 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any
 
 import numpy as np
 
 from napari_ome_regions.arrays.derived import Converted
-from napari_ome_regions.arrays.voxels import InMemory, Voxels
+from napari_ome_regions.arrays.voxels import ArrayVoxels
 from napari_ome_regions.errors import RegionError, SourceError
 from napari_ome_regions.findings import Finding
 from napari_ome_regions.formats.display import Channel, Legend
-from napari_ome_regions.formats.geometry import Basis
+from napari_ome_regions.formats.geometry import Conventions
 from napari_ome_regions.geometry.grid import Axis, Grid
 from napari_ome_regions.geometry.region import Matrix, Region
 from napari_ome_regions.geometry.units import MICROMETRE, format_lengths
+from napari_ome_regions.pyramids.level import Level
+from napari_ome_regions.pyramids.recipe import (
+    AsKind,
+    Crop,
+    Kind,
+    Loaded,
+    Move,
+    Recipe,
+    Step,
+    TakeChannel,
+    WithVoxelSize,
+)
 from napari_ome_regions.storage.address import Address
 from napari_ome_regions.text import format_shape, plain
 
-if TYPE_CHECKING:
-    import dask.array as da
-
-Kind = Literal["image", "labels", "crop"]
 VoxelSize = float | Sequence[float]
 """In µm: one number for all axes, or one each for z, y and x."""
 
 ROTATED = "The image is rotated, so the cut takes all voxels of the region's bounding box."
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Level:
-    """One resolution. Tuples are in axis order, lengths in µm, and `translation` is the centre of voxel 0."""
-
-    name: str
-    grid: Grid
-    voxels: Voxels
-    image: str | None = None
-    """The name of the image, where this is a level of one."""
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.grid.shape
-
-    @property
-    def scale(self) -> tuple[float, ...]:
-        return self.grid.scale
-
-    @property
-    def translation(self) -> tuple[float, ...]:
-        return self.grid.translation
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.voxels.dtype
-
-    @functools.cached_property
-    def data(self) -> da.Array:
-        """A lazy dask array."""
-        # dask takes longer to import than `ome-regions ls` takes to run.
-        from napari_ome_regions.arrays.lazy import LazyArray, read_now
-
-        return LazyArray.over(self.voxels, functools.partial(read_now, image=self.image))
-
-    def select(self, ranges: Sequence[range]) -> Level:
-        return replace(self, grid=self.grid.select(ranges), voxels=self.voxels.view(ranges))
-
-    def on(self, grid: Grid, *, reach: int = 0) -> Level:
-        """This level on another grid: each voxel takes the value that lies at its centre, or 0 outside."""
-        return replace(self, grid=grid, voxels=self.voxels.view(self.grid.indexes_for(grid, reach=reach)))
-
-    def __repr__(self) -> str:
-        scale, translation = (tuple(float(f"{v:.10g}") for v in vector) for vector in (self.scale, self.translation))
-        return f"<Level {plain(self.name)}: {format_shape(self.shape)} {self.dtype}, {scale=}, {translation=}>"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -87,26 +48,34 @@ class Pyramid:
     kind: Kind
     axes: tuple[Axis, ...]
     levels: tuple[Level, ...]
-    address: Address | None = None
-    """Where it was read from."""
-    format: str = ""
-    dataset: str = ""
-    channels: tuple[Channel, ...] = ()
-    legend: Legend = field(default_factory=Legend)
-    classes: tuple[str, ...] = ()
-    """What a ground-truth crop annotates."""
-    findings: tuple[Finding, ...] = ()
     affine: Matrix | None = None
     """A rotation or shear of (z, y, x), applied after each level's scale and translation."""
-    basis: Basis = "stated"
-    stored_units: Mapping[str, float] = field(default_factory=dict)
-    rounded: Grid | None = None
-    given_voxel_size: tuple[float, ...] | None = None
-    cut_by: tuple[Region, str] | None = None
-    """The region and the name of the level, where this is a part cut from what is stored."""
+    channels: tuple[Channel, ...] = ()
+    legend: Legend = field(default_factory=Legend)
+    recipe: Recipe = field(default_factory=Recipe)
+    conventions: Conventions = field(default_factory=Conventions)
+    findings: tuple[Finding, ...] = ()
 
     def __deepcopy__(self, memo: object) -> Pyramid:
         return self
+
+    @property
+    def address(self) -> Address | None:
+        """Where it was read from."""
+        return self.recipe.source.address
+
+    @property
+    def format(self) -> str:
+        return self.recipe.source.format
+
+    @property
+    def dataset(self) -> str:
+        return self.recipe.source.dataset
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """What a ground-truth crop annotates."""
+        return self.legend.classes
 
     @property
     def source(self) -> str:
@@ -174,28 +143,44 @@ class Pyramid:
     def crop(self, region: Region | None = None, level: int | str = 0) -> Pyramid:
         """The voxels that `region` touches, lazily, from `level` down. Each level is cut on its own grid."""
         box = self.on_grids(region or Region())
-        chosen, *coarser = self.levels[self.level_number(level) :]
+        number = self.level_number(level)
+        chosen, *coarser = self.levels[number:]
         levels = [chosen.select(chosen.grid.ranges(box))]
         for item in coarser:
             try:
                 levels.append(item.select(item.grid.ranges(box)))
             except RegionError:  # levels that round down stop short of the far edge
                 break
-        part = replace(self, levels=tuple(levels), cut_by=(region or Region(), chosen.name))
-        if self.rounded:
-            part = replace(part, rounded=part.grid.mapped(self.grid, self.rounded))
+        part = self.after(Crop(region or Region(), number, chosen.name), levels=tuple(levels))
+        if rounded := self.conventions.rounded:
+            part = replace(part, conventions=replace(self.conventions, rounded=part.grid.mapped(self.grid, rounded)))
         return part.noting("rotated", ROTATED) if self.affine and box.spans else part
+
+    def after(self, step: Step, **changes: Any) -> Pyramid:
+        """The pyramid with some fields changed, and the step that changed them in its recipe."""
+        return replace(self, recipe=self.recipe.then(step), **changes)
+
+    def opened_as(self, name: str, **source: Any) -> Pyramid:
+        """For a driver that builds one pyramid from another: a new name, and a recipe that starts at a new source."""
+        return replace(self, name=name, recipe=Recipe(replace(self.recipe.source, **source)))
 
     def noting(self, code: str, message: str) -> Pyramid:
         finding = Finding(code, self.source, message)
         return self if finding in self.findings else replace(self, findings=(*self.findings, finding))
 
     def with_grids(self, grids: Sequence[Grid]) -> Pyramid:
-        return replace(self, levels=tuple(replace(level, grid=g) for level, g in zip(self.levels, grids, strict=True)))
+        return replace(self, levels=tuple(level.but(grid=g) for level, g in zip(self.levels, grids, strict=True)))
 
-    def with_data(self, block: Any, grid: Grid | None = None) -> Pyramid:
+    def moved(self, scale: Sequence[float], translation: Sequence[float], affine: Matrix | None = None) -> Pyramid:
+        """The same voxels elsewhere. Level 0 gets this voxel size and first centre (z, y, x), and the others follow."""
+        old = self.grid.pick(list(self.grid.space))
+        new = replace(old, scale=tuple(map(float, scale)), translation=tuple(map(float, translation)))
+        moved = self.with_grids([level.grid.mapped(old, new) for level in self.levels])
+        return moved.after(Move(new.scale, new.translation, affine), affine=affine)
+
+    def with_data(self, block: Any) -> Pyramid:
         """A pyramid like this one with a single level, which is in memory."""
-        return replace(self, levels=(Level(self.levels[0].name, grid or self.grid, InMemory(block)),))
+        return self.after(Loaded(), levels=(Level(self.levels[0].name, self.grid, ArrayVoxels(block)),))
 
     def channel(self, number: int) -> Pyramid:
         """One channel, without the channel axis."""
@@ -205,14 +190,14 @@ class Pyramid:
         for level in self.levels:
             index = range(number * level.shape[at] // self.grid.shape[at], level.shape[at])[:1]
             voxels = level.voxels.view([index if i == at else pick for i, pick in enumerate(level.voxels.whole)], kept)
-            levels.append(replace(level, grid=level.grid.pick([self.grid.axes[i] for i in kept]), voxels=voxels))
+            levels.append(level.but(grid=level.grid.pick([self.grid.axes[i] for i in kept]), voxels=voxels))
         axes = tuple(self.axes[i] for i in kept)
-        return replace(self, axes=axes, levels=tuple(levels), channels=self.channels[number : number + 1])
+        return self.after(
+            TakeChannel(number), axes=axes, levels=tuple(levels), channels=self.channels[number : number + 1]
+        )
 
     def with_type(self, dtype: np.dtype[Any]) -> Pyramid:
-        return replace(
-            self, levels=tuple(replace(level, voxels=Converted(level.voxels, dtype)) for level in self.levels)
-        )
+        return replace(self, levels=tuple(level.but(voxels=Converted(level.voxels, dtype)) for level in self.levels))
 
     def with_voxel_size(self, size: VoxelSize) -> Pyramid:
         """The pyramid with level-0 voxels of `size` µm. The other levels and the origin scale along."""
@@ -224,13 +209,12 @@ class Pyramid:
                 f"A voxel size for {self.name} is one positive number in µm, or one each for {', '.join(axes)}."
             )
         factors = {axis: item / self.grid.voxel_size[axis] for axis, item in zip(axes, sizes, strict=True)}
-        return replace(
-            self.with_grids([level.grid.stretched(factors) for level in self.levels]),
+        units = {axis: factor * self.conventions.units.get(axis, 1) for axis, factor in factors.items()}
+        return self.with_grids([level.grid.stretched(factors) for level in self.levels]).after(
+            WithVoxelSize(tuple(sizes)),
             axes=tuple(replace(axis, unit=MICROMETRE) if axis.kind == "space" else axis for axis in self.axes),
             findings=tuple(item for item in self.findings if item.code not in ("no-unit", "unknown-unit")),
-            basis="stated",
-            stored_units={axis: factor * self.stored_units.get(axis, 1) for axis, factor in factors.items()},
-            given_voxel_size=tuple(sizes),
+            conventions=replace(self.conventions, units=units),
         )
 
     def as_kind(self, kind: Kind) -> Pyramid:
@@ -239,8 +223,10 @@ class Pyramid:
             raise SourceError(f'The kind must be "image" or "labels", not {kind!r}.')
         if kind != "image" and self.dtype.kind == "f":
             raise SourceError(f"{self.name} holds {self.dtype} values, and labels must be integers.")
-        levels = tuple(replace(level, image=self.name if kind == "image" else None) for level in self.levels)
-        return replace(self, kind=kind, levels=levels)
+        if kind == self.kind:
+            return self
+        levels = tuple(level.of_image(self.name if kind == "image" else None) for level in self.levels)
+        return self.after(AsKind(kind), kind=kind, levels=levels)
 
     def __repr__(self) -> str:
         head = f"<Pyramid {plain(self.name)}: {self.kind}, {self.dtype}, axes {' '.join(map(plain, self.grid.axes))}"

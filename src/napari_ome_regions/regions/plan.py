@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from napari_ome_regions.arrays.blocks import memory_budget
 from napari_ome_regions.arrays.jobs import Job, Progress
-from napari_ome_regions.arrays.voxels import Reading, nothing_stored
+from napari_ome_regions.arrays.reading import ReadOptions, nothing_stored
 from napari_ome_regions.errors import RegionError, TooLargeError
 from napari_ome_regions.geometry.grid import SNAP
 from napari_ome_regions.geometry.region import Region, Span
 from napari_ome_regions.geometry.registration import level_for
 from napari_ome_regions.geometry.units import format_lengths
-from napari_ome_regions.pyramids.placement import fit_to, register, turned_alike
+from napari_ome_regions.pyramids.placement import fit_to, lies_on, register, turned_alike
 from napari_ome_regions.pyramids.pyramid import ROTATED, Pyramid
+from napari_ome_regions.pyramids.recipe import OnGridsOf
 from napari_ome_regions.storage.loop import Cancel
 from napari_ome_regions.text import format_bytes, format_shape
 
@@ -25,6 +26,8 @@ TEXTURE_LIMIT = 2048
 @dataclass(frozen=True)
 class CropPlan:
     source: Pyramid
+    labels: tuple[Pyramid, ...]
+    """As they were given, before the cut."""
     region: Region
     level: int
     ranges: tuple[range, ...]
@@ -110,7 +113,7 @@ def plan_crop(
         item = fit_to(item, source)
         if (fit := register(item, source)).relation == "apart":
             raise RegionError(f"{item.name} does not lie on {source.name}. {fit.reason}")
-        inside = item.region.intersect(part.region) is not None
+        inside = lies_on(item, part)
         if labels_on_image_grid and turned_alike(item, source):
             parts.append(on_grids_of(item, part))
         elif inside:
@@ -127,17 +130,12 @@ def plan_crop(
                 (max(0.0, -below), max(0.0, -above)),
             )
     ranges = source.levels[number].grid.ranges(source.on_grids(region))
-    return CropPlan(source, region, number, ranges, tuple(parts), overshoot, clipped, tuple(notices))
+    return CropPlan(source, tuple(labels), region, number, ranges, tuple(parts), overshoot, clipped, tuple(notices))
 
 
 def _own_level(labels: Pyramid, part: Pyramid, level: int) -> int:
     """The label level of the same voxel size. At the image's full resolution, finer labels still come at theirs."""
     return level_for([item.grid for item in labels.levels], part.grid) if level else 0
-
-
-def reaches_into(labels: Pyramid, source: Pyramid, region: Region) -> bool:
-    labels, box = fit_to(labels, source), source.region.intersect(region)
-    return labels.has_units == source.has_units and box is not None and labels.region.intersect(box) is not None
 
 
 def on_grids_of(labels: Pyramid, image: Pyramid) -> Pyramid:
@@ -148,8 +146,8 @@ def on_grids_of(labels: Pyramid, image: Pyramid) -> Pyramid:
         # A level that rounds down stops short of the far edge, where the finest one still has labels.
         if level.grid.region.intersect(target.grid.region) is None:
             level = labels.levels[0]
-        levels.append(replace(level.on(level.grid.with_space_of(target.grid)), name=target.name))
-    return replace(labels, levels=tuple(levels), basis="stated", cut_by=image.cut_by)
+        levels.append(level.on(level.grid.with_space_of(target.grid)).but(name=target.name))
+    return labels.after(OnGridsOf(image.recipe), levels=tuple(levels))
 
 
 def plan_each_level(
@@ -175,9 +173,11 @@ def load(plan: CropPlan, *, progress: Progress | None = None, cancel: Cancel | N
         raise TooLargeError(plan.refusal(plan_each_level(plan.source, plan.region)))
     job = Job(progress, cancel or Cancel(), total=plan.download_bytes)
     loaded = []
+    options = ReadOptions(cancel=job.cancel, on_chunk=lambda nbytes, _: job.advance(nbytes))
     for part in plan.parts:
-        reading = Reading(cancel=job.cancel, progress=job.advance)
-        result = part.with_data(part.levels[0].voxels.read_all(reading))
-        empty = reading.nothing_stored and not part.is_labels
-        loaded.append(result.noting("nothing-stored", nothing_stored(part.name)) if empty else result)
+        voxels = part.levels[0].voxels
+        result = voxels.read_result(voxels.whole, options)
+        if result.nothing_stored and not part.is_labels:
+            part = part.noting("nothing-stored", nothing_stored(part.name))
+        loaded.append(part.with_data(result.block))
     return loaded

@@ -4,32 +4,53 @@ from __future__ import annotations
 
 from napari_ome_regions.errors import SourceError
 from napari_ome_regions.pyramids.pyramid import Pyramid
+from napari_ome_regions.pyramids.recipe import (
+    AsKind,
+    Crop,
+    Move,
+    OnGridsOf,
+    Recipe,
+    Replaced,
+    TakeChannel,
+    WithVoxelSize,
+)
 from napari_ome_regions.regions.plan import CropPlan
 
 
-def _opening(pyramid: Pyramid) -> str:
-    if not pyramid.source:
-        raise SourceError(f"{pyramid.name} is not stored anywhere, so a script cannot open it. Save it first.")
-    options = "" if pyramid.kind == "crop" else f", kind={pyramid.kind!r}"
-    if pyramid.given_voxel_size:
-        options += f", voxel_size={pyramid.given_voxel_size!r}"
-    return f"omr.open_pyramid({pyramid.source!r}{options})"
+def _expression(pyramid: Pyramid, recipe: Recipe) -> str:
+    """Python that makes a pyramid by `recipe`."""
+    if recipe.source.address is None or recipe.last(Replaced):
+        raise SourceError(f"{pyramid.name} holds voxels that are not stored anywhere. Save it, and open that instead.")
+    text = f"omr.open_pyramid({str(recipe.source.address)!r})"
+    for step in recipe.steps:
+        match step:
+            case AsKind(kind):
+                text += f".as_kind({kind!r})"
+            case WithVoxelSize(size):
+                text += f".with_voxel_size({size!r})"
+            case Move(scale, translation, affine):
+                text += f".moved({scale!r}, {translation!r}, {affine!r})"
+            case TakeChannel(number):
+                text += f".channel({number})"
+            case Crop(region, level):
+                text += f".crop(omr.{region!r}, {level})"
+            case OnGridsOf(image):
+                text = f"omr.plan_crop({_expression(pyramid, image)}, labels=[{text}]).parts[1]"
+    return text
 
 
 def script_for(plan: CropPlan, *, labels_on_image_grid: bool = True) -> str:
     """Python that reads the same voxels as `plan`."""
-    region = plan.region
-    if plan.source.cut_by:  # a part of a part: no more than the first cut held
-        region = plan.covered
+    labels = [_expression(item, item.recipe) for item in plan.labels]
     grid = "" if labels_on_image_grid else ", labels_on_image_grid=False"
     return "\n".join(
         [
             "import napari_ome_regions as omr",
             "",
-            f"image = {_opening(plan.source)}",
-            f"labels = [{', '.join(map(_opening, plan.parts[1:]))}]",
-            f"region = omr.{region!r}",
-            f"plan = omr.plan_crop(image, region, {plan.parts[0].levels[0].name!r}, labels{grid})",
+            f"image = {_expression(plan.source, plan.source.recipe)}",
+            f"labels = [{', '.join(labels)}]",
+            f"region = omr.{plan.region!r}",
+            f"plan = omr.plan_crop(image, region, {plan.level}, labels{grid})",
             "print(plan)",
             "",
             "parts = omr.load(plan)  # the image, then its labels; or: omr.save(plan, 'region.zarr')",

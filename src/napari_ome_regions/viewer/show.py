@@ -39,7 +39,7 @@ def _comes_along(pyramid: Pyramid, opening: Opening) -> bool:
 
 
 def _is_redundant(pyramid: Pyramid, opening: Opening, present: Sequence[Shown]) -> bool:
-    whole = (shown.pyramid.address for shown in present if not shown.pyramid.cut_by)
+    whole = (shown.pyramid.address for shown in present if not shown.pyramid.recipe.crop)
     return _comes_along(pyramid, opening) and pyramid.address in whole
 
 

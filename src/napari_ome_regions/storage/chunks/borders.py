@@ -14,7 +14,8 @@ from pathlib import Path
 import numpy as np
 
 from napari_ome_regions.storage.cache import Cache
-from napari_ome_regions.storage.chunks.files import Chunk, compact
+from napari_ome_regions.storage.chunks.decoded import compact
+from napari_ome_regions.storage.chunks.source import Chunk
 
 _MEMORY_BYTES = 2**27
 

@@ -1,4 +1,4 @@
-"""The one cache of decoded chunks, and the queue that fills it.
+"""The queue that fills the cache of decoded chunks.
 
 Whoever wants chunks makes a Claim. A chunk is loaded once however many claims want it, in the order of their
 urgency, and is dropped from the queue (or the wire) when the last of them is released.
@@ -14,12 +14,11 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 
-import psutil
-
 from napari_ome_regions.errors import CancelledError, CorruptDataError
-from napari_ome_regions.storage.cache import Cache
-from napari_ome_regions.storage.chunks.files import Chunk, Chunks, Index, compact
-from napari_ome_regions.storage.loop import event_loop
+from napari_ome_regions.storage.chunks.decoded import cache, compact
+from napari_ome_regions.storage.chunks.source import Chunk, ChunkSource, Index
+from napari_ome_regions.storage.loop import Cancel, event_loop
+from napari_ome_regions.storage.stores.store import is_bulk
 
 _GIVE_WAY_SECONDS = 0.007
 
@@ -31,22 +30,10 @@ class Urgency(enum.IntEnum):
     AHEAD = 2
 
 
-def default_cache_bytes() -> int:
-    return min(psutil.virtual_memory().total // 4, 8 * 10**9)
-
-
-cache: Cache[Chunk] = Cache(default_cache_bytes())
-
-
-def set_cache_bytes(limit: int | None) -> None:
-    """Bound the cache of decoded chunks. None is a quarter of the machine's memory, and at most 8 GB."""
-    cache.resize(default_cache_bytes() if limit is None else limit)
-
-
 class Claim:
     """An interest in some chunks of one array. `done` is set when all have come, or on the first failure to fetch."""
 
-    def __init__(self, chunks: Chunks, urgency: Urgency, deliver: Callable[[Index, Chunk], None] | None) -> None:
+    def __init__(self, chunks: ChunkSource, urgency: Urgency, deliver: Callable[[Index, Chunk], None] | None) -> None:
         self.chunks = chunks
         self.urgency = urgency
         self.deliver = deliver
@@ -56,6 +43,17 @@ class Claim:
         self.error: BaseException | None = None
         self.done = threading.Event()
 
+    def wait(self, cancel: Cancel) -> None:
+        """Block until all have been delivered, or raise. Either way the claim is released."""
+        try:
+            with cancel.calling(self.done.set):
+                self.done.wait()
+        finally:
+            self.release()
+        cancel.check()
+        if self.error:
+            raise self.error
+
     def release(self) -> None:
         _fetcher().release(self)
 
@@ -63,7 +61,7 @@ class Claim:
 class _Pending:
     __slots__ = ("batch", "chunks", "claims", "index", "keep")
 
-    def __init__(self, chunks: Chunks, index: Index) -> None:
+    def __init__(self, chunks: ChunkSource, index: Index) -> None:
         self.chunks = chunks
         self.index = index
         self.claims: list[Claim] = []
@@ -112,8 +110,8 @@ class _Fetcher:
         self._resume.wait(_GIVE_WAY_SECONDS)
         self._resume.set()
 
-    def _lane(self, chunks: Chunks) -> _Lane:
-        return self._lanes.get(chunks.store.address) or self._lanes.setdefault(chunks.store.address, _Lane())
+    def _lane(self, chunks: ChunkSource) -> _Lane:
+        return self._lanes.get(chunks.lane) or self._lanes.setdefault(chunks.lane, _Lane())
 
     def enqueue(self, claim: Claim, indexes: Sequence[Index]) -> list[tuple[Index, Chunk]]:
         """Queue the chunks, except those that have reached the cache by now, which are returned."""
@@ -175,7 +173,7 @@ class _Fetcher:
                         pending.batch = batch
                     lane.running.add(batch)
                     lane.busy += batch.slots
-                    batch.task = self._loop.create_task(self._load(lane, batch))
+                    batch.task = self._loop.create_task(self._load(lane, batch, urgency))
                 if queue:
                     break
 
@@ -212,13 +210,14 @@ class _Fetcher:
                 claims.rotate(-1)
         return members
 
-    async def _load(self, lane: _Lane, batch: _Batch) -> None:
+    async def _load(self, lane: _Lane, batch: _Batch, urgency: Urgency) -> None:
         def vacate() -> None:
             with self._lock:
                 lane.busy -= batch.slots * (batch in lane.running)
                 batch.slots = 0
             self._pump(lane)
 
+        is_bulk.set(urgency == Urgency.BULK)
         try:
             await batch.chunks.load(list(batch.members), functools.partial(self._settle, batch), vacate)
         except BaseException as error:
@@ -257,12 +256,11 @@ class _Fetcher:
                 self._tick_off(claim, index)
 
 
-def _share(chunks: Chunks, urgency: Urgency) -> int:
+def _share(chunks: ChunkSource, urgency: Urgency) -> int:
     """The slots that work of some urgency may fill. Looking ahead leaves the GUI a core and the link room."""
-    store = chunks.store
     if urgency == Urgency.AHEAD:
-        return max(1, store.slots // 4) if store.batch == 1 else 1
-    return store.slots
+        return 1 if chunks.address.is_local else max(1, chunks.lane_slots // 4)
+    return chunks.lane_slots
 
 
 _fetchers: dict[int, _Fetcher] = {}
@@ -280,12 +278,8 @@ def give_way() -> None:
     _fetcher().give_way()
 
 
-def is_cached(chunks: Chunks, index: Index) -> bool:
-    return cache.get((chunks.token, index)) is not None
-
-
 def claim(
-    chunks: Chunks,
+    chunks: ChunkSource,
     indexes: Sequence[Index],
     urgency: Urgency,
     deliver: Callable[[Index, Chunk], None] | None = None,

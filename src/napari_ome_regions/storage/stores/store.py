@@ -5,7 +5,8 @@ from __future__ import annotations
 import asyncio
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,6 +17,9 @@ from napari_ome_regions.text import format_bytes
 
 MAX_READ_BYTES = 2**31
 MAX_LISTED = 200_000
+
+is_bulk: ContextVar[bool] = ContextVar("is_bulk", default=False)
+"""Whether the running read is for a job such as Save, and not for someone who is browsing."""
 
 
 class Part(NamedTuple):
@@ -51,6 +55,11 @@ class Store(ABC):
         self.address = address.at("")
         self.token = uuid.uuid4().hex
         """Names this opening in the cache, so that opening a source again sees what has changed since."""
+
+    @property
+    def lane(self) -> Hashable:
+        """Stores with equal lanes share one queue of chunks, and so can hold each other up."""
+        return self.address
 
     @abstractmethod
     async def get(self, key: str, part: Part | None = None, limit: int = MAX_READ_BYTES) -> Reply | None:

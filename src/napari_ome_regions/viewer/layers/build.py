@@ -10,19 +10,20 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from napari_ome_regions.arrays.derived import Repeated
-from napari_ome_regions.arrays.voxels import InMemory, Voxels
+from napari_ome_regions.arrays.voxels import ArrayVoxels, Voxels
 from napari_ome_regions.errors import CorruptDataError
 from napari_ome_regions.formats.display import Channel, type_limits
-from napari_ome_regions.geometry.grid import Grid
+from napari_ome_regions.geometry.grid import Grid, halved_shape
 from napari_ome_regions.geometry.region import SPACE
 from napari_ome_regions.pyramids.contrast import estimate_limits, limits_of
-from napari_ome_regions.pyramids.pyramid import Level, Pyramid
+from napari_ome_regions.pyramids.level import Level
+from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.regions.plan import TEXTURE_LIMIT
 from napari_ome_regions.storage.loop import Cancel
 from napari_ome_regions.text import plain, without_markup
@@ -90,7 +91,7 @@ def layers_of(
     """One layer per channel. `beside` is the grid of a layer whose axes these should line up with. Reads a little."""
     if pyramid.dtype.kind == "b":
         memory, pyramid = pyramid.levels[0].voxels, pyramid.with_type(np.dtype(np.uint8))
-        pyramid = pyramid.with_data(memory.block.view(np.uint8)) if isinstance(memory, InMemory) else pyramid
+        pyramid = pyramid.with_data(memory.array.view(np.uint8)) if isinstance(memory, ArrayVoxels) else pyramid
     grid = pyramid.grid
     count = grid.shape[grid.axes.index("c")] if "c" in grid.axes else 0
     split = count and (count <= MAX_CHANNEL_LAYERS or (pyramid.channels and count <= 4 * MAX_CHANNEL_LAYERS))
@@ -120,11 +121,8 @@ def _useful_levels(pyramid: Pyramid) -> tuple[list[Level], list[float]]:
     # Without coarser levels napari would read whole planes. These stand in for them by skipping voxels.
     while too_large and max(levels[-1].grid.space_shape) > _SMALLEST_SIDE:
         finer = levels[-1].grid
-        shape = [
-            -(-size // 2) if axis in SPACE and size > 128 else size
-            for axis, size in zip(finer.axes, finer.shape, strict=True)
-        ]
-        levels.append(replace(last.on(last.grid.resized(shape)), name="overview"))
+        shape = halved_shape(finer.shape, [i for i in finer.space.values() if finer.shape[i] > 128])
+        levels.append(last.on(last.grid.resized(shape)).but(name="overview"))
         budgets.append(_STAND_IN_BYTES)
     if budgets[-1] == _STAND_IN_BYTES:
         budgets[-1] = _THUMBNAIL_BYTES
@@ -158,10 +156,10 @@ def _layer(
         name = without_markup(display.name)
     memory = pyramid.levels[0].voxels
     screen = None
-    if isinstance(memory, InMemory):
+    if isinstance(memory, ArrayVoxels):
         where = tuple(channel if axis == "c" and channel is not None else slice(None) for axis in pyramid.grid.axes)
         kept = [axis for axis in pyramid.grid.axes if axis in axes]
-        data: Any = memory.block[where].transpose([kept.index(axis) for axis in axes])
+        data: Any = memory.array[where].transpose([kept.index(axis) for axis in axes])
         grid = pyramid.grid.pick(axes)
     else:
         screen = Screen(name, voxels, budgets, is_image=not pyramid.is_labels)

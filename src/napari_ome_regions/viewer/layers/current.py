@@ -10,14 +10,15 @@ import numpy as np
 
 from napari_ome_regions.arrays.derived import Mosaic, Repeated
 from napari_ome_regions.arrays.lazy import LazyArray
-from napari_ome_regions.arrays.voxels import InMemory
+from napari_ome_regions.arrays.voxels import ArrayVoxels
 from napari_ome_regions.errors import TargetError
 from napari_ome_regions.formats.display import Channel
 from napari_ome_regions.formats.fields import Fields
 from napari_ome_regions.formats.geometry import StoredAxis, make_geometry
 from napari_ome_regions.geometry.grid import Axis, Grid
 from napari_ome_regions.geometry.region import SPACE
-from napari_ome_regions.pyramids.pyramid import Level, Pyramid
+from napari_ome_regions.pyramids.level import Level
+from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.viewer.layers.build import KEY, LayerData, Shown
 
 _STATE = ("name", "multiscale", "metadata", "scale", "translate", "rotate", "shear", "units")
@@ -88,11 +89,12 @@ def pyramid_of(data: Any, state: dict[str, Any], is_labels: bool) -> Pyramid:
             pyramid = pyramid.with_grids([level.grid.mapped(shown.grid, grid) for level in pyramid.levels])
     else:
         levels = tuple(
-            Level(f"s{n}", grid.resized(array.shape) if n else grid, InMemory(array)) for n, array in enumerate(arrays)
+            Level(f"s{n}", grid.resized(array.shape) if n else grid, ArrayVoxels(array))
+            for n, array in enumerate(arrays)
         )
         pyramid = Pyramid(name, "labels" if is_labels else "image", geometry.axes, levels)
         if shown:
-            level = replace(levels[0], name=shown.pyramid.levels[0].name)
+            level = levels[0].but(name=shown.pyramid.levels[0].name)
             pyramid = replace(shown.own_channel(), axes=geometry.axes, levels=(level, *levels[1:]))
     pyramid = replace(pyramid, affine=None if np.allclose(turn, np.eye(4)) else tuple(map(tuple, turn.tolist())))
     if is_labels and not pyramid.is_labels:
@@ -112,6 +114,6 @@ def _as_channels(images: Sequence[Pyramid]) -> Pyramid:
         if any(level.grid != same[0].grid for level in same):
             break
         tiles = {(n, 0): Repeated(level.voxels, 0, 1) for n, level in enumerate(same)}
-        levels.append(replace(same[0], grid=same[0].grid.with_axis(0, channel_axis), voxels=Mosaic(tiles, (0, 1))))
+        levels.append(same[0].but(grid=same[0].grid.with_axis(0, channel_axis), voxels=Mosaic(tiles, (0, 1))))
     channels = tuple(next(iter(image.channels), Channel(image.name)) for image in images)
     return replace(first, axes=(Axis("c", "channel"), *first.axes), levels=tuple(levels), channels=channels)

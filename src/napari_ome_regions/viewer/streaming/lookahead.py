@@ -16,9 +16,10 @@ from typing import Any
 
 import numpy as np
 
-from napari_ome_regions.arrays.voxels import Need, Voxels
-from napari_ome_regions.storage.chunks.fetcher import Claim, Urgency, cache, claim, is_cached
-from napari_ome_regions.storage.chunks.files import Chunk, Index
+from napari_ome_regions.arrays.voxels import TouchedChunks, Voxels
+from napari_ome_regions.storage.chunks.decoded import cache, is_cached
+from napari_ome_regions.storage.chunks.fetcher import Claim, Urgency, claim
+from napari_ome_regions.storage.chunks.source import Chunk, Index
 from napari_ome_regions.viewer.navigation.world import length_of, our_layers, view_box, world_unit
 from napari_ome_regions.viewer.streaming.stream import Screen
 
@@ -43,7 +44,9 @@ class Tile:
     steps: dict[int, float]
     """The user's last move along each of the layer's axes, in voxels of level 0."""
 
-    def needs(self, point: dict[int, float] | None = None, spans: dict[int, range] | None = None) -> list[Need]:
+    def needs(
+        self, point: dict[int, float] | None = None, spans: dict[int, range] | None = None
+    ) -> list[TouchedChunks]:
         """For the tile and its thumbnail; perhaps moved to `point`, or widened to `spans`."""
         coarsest = len(self.screen.levels) - 1
         whole = {axis: range(self.screen.levels[coarsest].shape[axis]) for axis in self.spans}
@@ -51,7 +54,7 @@ class Tile:
         found = []
         for level, along in (reads | {self.level: spans or self.spans}).items():
             if picks := self._picks(self.screen.levels[level], point or self.point, along):
-                needs = list(self.screen.levels[level].needs(picks))
+                needs = list(self.screen.levels[level].touched(picks))
                 if sum(need.nbytes for need in needs) <= min(self.screen.budgets[level], cache.limit // 2):
                     found += needs
         return found
@@ -75,8 +78,8 @@ def _level_for_view(shapes: Sequence[Sequence[int]], wanted: Sequence[float], ca
     return int(enough[-1]) if counts.any() and enough.size else 0
 
 
-def _signature(needs: Sequence[Need]) -> Hashable:
-    return tuple((need.chunks.token, *map(tuple, need.along)) for need in needs)
+def _signature(needs: Sequence[TouchedChunks]) -> Hashable:
+    return tuple((need.source.token, *map(tuple, need.along)) for need in needs)
 
 
 class Lookahead:
@@ -134,7 +137,7 @@ class Lookahead:
         room = min(self._credit - sum(len(held.waiting) * held.chunks.nbytes for held in visible), cache.limit / 3)
         wanted = []
         for need in needs:
-            chunks = need.chunks
+            chunks = need.source
             fresh = [i for i in need.indexes() if (chunks.token, i) not in seen and not is_cached(chunks, i)]
             fresh = fresh[: max(0, int(room // chunks.nbytes))]
             room -= len(fresh) * chunks.nbytes
@@ -142,12 +145,14 @@ class Lookahead:
             wanted.append((need, fresh))
         self._replace(Urgency.AHEAD, signature, wanted)
 
-    def _replace(self, urgency: Urgency, signature: Hashable, wanted: Sequence[tuple[Need, list[Index]]]) -> None:
+    def _replace(
+        self, urgency: Urgency, signature: Hashable, wanted: Sequence[tuple[TouchedChunks, list[Index]]]
+    ) -> None:
         _, old = self._claims.get(urgency, (None, []))
         claims = []
         for need, indexes in wanted:
-            if missing := [index for index in indexes if not is_cached(need.chunks, index)]:
-                claims.append(claim(need.chunks, missing, urgency, functools.partial(self._spend, need.chunks.nbytes)))
+            if missing := [index for index in indexes if not is_cached(need.source, index)]:
+                claims.append(claim(need.source, missing, urgency, functools.partial(self._spend, need.source.nbytes)))
         self._claims[urgency] = signature, claims
         for held in old:
             held.release()
@@ -155,13 +160,13 @@ class Lookahead:
     def _spend(self, nbytes: int, index: Index, chunk: Chunk) -> None:
         self._credit -= nbytes
 
-    def _earn(self, wanted: Sequence[tuple[Need, list[Index]]]) -> None:
+    def _earn(self, wanted: Sequence[tuple[TouchedChunks, list[Index]]]) -> None:
         if len(self._shown) > 200_000:
             self._shown.clear()
         for need, indexes in wanted:
             before = len(self._shown)
-            self._shown.update((need.chunks.token, index) for index in indexes)
-            self._credit += FETCH_RATIO * (len(self._shown) - before) * need.chunks.nbytes
+            self._shown.update((need.source.token, index) for index in indexes)
+            self._credit += FETCH_RATIO * (len(self._shown) - before) * need.source.nbytes
 
     def _track(self, where: list[float]) -> None:
         if len(where) == len(self._where) and where != self._where:
@@ -202,7 +207,7 @@ class Lookahead:
             {axis: float(step) for axis, step in enumerate(np.subtract(here, earlier)) if abs(step) > 1e-6},
         )
 
-    def _ahead_of(self, tile: Tile) -> Iterator[list[Need]]:
+    def _ahead_of(self, tile: Tile) -> Iterator[list[TouchedChunks]]:
         voxels, finest = tile.screen.levels[tile.level], tile.screen.levels[0].shape
         slabs = {axis: _slab(voxels, axis, at, finest[axis]) for axis, at in tile.point.items()}
         for axis in tile.point.keys() & tile.steps.keys():

@@ -19,12 +19,16 @@ import numpy as np
 
 from napari_ome_regions.arrays.blocks import memory_budget
 from napari_ome_regions.arrays.lazy import LazyArray, basic_view, read_now
-from napari_ome_regions.arrays.voxels import Block, Derived, Need, Reading, Selection, Voxels, indexes_of
-from napari_ome_regions.errors import TooLargeError
+from napari_ome_regions.arrays.picks import Block, Selection, indexes_of
+from napari_ome_regions.arrays.reading import ReadOptions
+from napari_ome_regions.arrays.voxels import Derived, TouchedChunks, Voxels
+from napari_ome_regions.errors import ReadError, TooLargeError
 from napari_ome_regions.pyramids.contrast import limits_of
 from napari_ome_regions.regions.plan import TEXTURE_LIMIT
-from napari_ome_regions.storage.chunks.fetcher import Claim, Urgency, cache, claim, give_way, is_cached
+from napari_ome_regions.storage.chunks.decoded import cache, is_cached
+from napari_ome_regions.storage.chunks.fetcher import Claim, Urgency, claim, give_way
 from napari_ome_regions.text import format_bytes, format_shape
+from napari_ome_regions.viewer.streaming.tiles import cached_boxes
 
 PATIENCE = 0.75
 """Seconds that async slicing waits for a view. Its one thread must get back to newer views, and to closing."""
@@ -39,7 +43,7 @@ _gave_up_at = 0.0
 class Shortfall:
     """Why the last read of a level was not the whole truth."""
 
-    needs: list[Need] = field(default_factory=list)
+    needs: list[TouchedChunks] = field(default_factory=list)
     failure: BaseException | None = None
     too_wide: bool = False
     nothing_stored: bool = False
@@ -50,7 +54,7 @@ class Shortfall:
 
     def ask_again(self) -> None:
         held = self.claims
-        self.claims = [claim(need.chunks, need.indexes(), Urgency.VISIBLE) for need in self.needs]
+        self.claims = [claim(need.source, need.indexes(), Urgency.VISIBLE) for need in self.needs]
         self.since = time.monotonic()
         for old in held:
             old.release()
@@ -70,6 +74,10 @@ class Shortfall:
             self.retries += 1
             self.ask_again()
         return False
+
+
+class _Drawing(ReadOptions):
+    """napari is making a slice."""
 
 
 class Screen:
@@ -94,20 +102,20 @@ class Screen:
             for number, level in enumerate(self.levels)
         ]
 
-    def reading(self) -> Reading:
-        return Reading(Urgency.VISIBLE, patch=self._stripes)
+    def reading(self) -> ReadOptions:
+        return _Drawing(Urgency.VISIBLE)
 
     def _stripes(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Block:
         period = max(2, max(shape) // 40)
         diagonal = sum(np.ix_(*(np.arange(size, dtype=np.int16) for size in shape)))
         return np.asarray(np.array(self.stripe).astype(dtype)[np.asarray(diagonal) // period % 2])
 
-    def show(self, number: int, selection: Selection, reading: Reading) -> Block:
+    def show(self, number: int, selection: Selection, reading: ReadOptions) -> Block:
         global _gave_up_at
         give_way()
         voxels = self.levels[number]
         shape = tuple(map(len, selection))
-        needs = list(voxels.needs(selection))
+        needs = list(voxels.touched(selection))
         touched = sum(need.nbytes for need in needs)
         is_volume = sum(size > 1 for size in shape) > 2
         self._check_size(shape, voxels.dtype, is_volume=is_volume and math.prod(shape) > _MAX_PLANE_VOXELS // 64)
@@ -116,31 +124,44 @@ class Screen:
             return self._stripes(shape, voxels.dtype)
 
         on_gui_thread = threading.current_thread() is threading.main_thread()
-        if self.on_miss:
-            reading.on_miss = self.on_miss if on_gui_thread else None
-            now, can_be_kept = time.monotonic(), touched <= cache.limit // 2
-            if any(shortfall.failure for shortfall in self.shortfalls.values()) and can_be_kept:
-                reading.deadline = now + PATIENCE_AFTER_FAILURE
-            elif now - _gave_up_at < 0.1 and can_be_kept:  # the reads of one slice wait only once between them
-                reading.deadline = now
-            elif not on_gui_thread and can_be_kept:
-                reading.deadline = now + PATIENCE
-        shortfall = Shortfall(needs)
-        if reading.deadline:
+        deadline, now = None, time.monotonic()
+        if self.on_miss and touched <= cache.limit // 2:
+            if any(shortfall.failure for shortfall in self.shortfalls.values()):
+                deadline = now + PATIENCE_AFTER_FAILURE
+            elif now - _gave_up_at < 0.1:  # the reads of one slice wait only once between them
+                deadline = now
+            elif not on_gui_thread:
+                deadline = now + PATIENCE
+        shortfall, failure = Shortfall(needs), None
+        if deadline:
             shortfall.ask_again()  # keeps the requests alive past the deadline
-        block = voxels.read(selection, reading)
-        if reading.failure and not self.is_watched:
-            raise reading.failure
-        if reading.failure or reading.timed_out:
+            for held in shortfall.claims:
+                held.done.wait(max(0, deadline - time.monotonic()))
+                failure = failure or held.error
+        if self.on_miss and on_gui_thread and any(need.missing() for need in needs):
+            self.on_miss()
+        result = None
+        if not deadline or not any(need.missing() for need in needs):
+            try:
+                result = voxels.read_result(selection, reading)
+            except ReadError as error:
+                if not self.is_watched:
+                    raise
+                failure = error
+        if result is None:
             previous = self.shortfalls.get(number)
-            shortfall.failure = reading.failure or (previous.failure if previous else None)
+            shortfall.failure = failure or (previous.failure if previous else None)
             self._record(number, shortfall)
             _gave_up_at = time.monotonic()
             coarse = None if shortfall.failure else self._from_coarser_level(number, selection)
-            return block if coarse is None else coarse
+            block = self._stripes(shape, voxels.dtype) if coarse is None else coarse
+            for box in cached_boxes(voxels, selection):
+                block[box] = voxels.read([pick[part] for pick, part in zip(selection, box, strict=True)], reading)
+            return block
+        block = result.block
         shortfall.release()
-        self._record(number, Shortfall(nothing_stored=True) if self.is_image and reading.nothing_stored else None)
-        if self.wants_limits and not self.found_limits and reading.found_data:
+        self._record(number, Shortfall(nothing_stored=True) if self.is_image and result.nothing_stored else None)
+        if self.wants_limits and not self.found_limits and not result.nothing_stored:
             self.found_limits = limits_of(block, voxels.fill)
         return block
 
@@ -182,8 +203,8 @@ class Screen:
                 (2 * indexes_of(pick) + 1) * coarse // (2 * fine)
                 for pick, coarse, fine in zip(selection, voxels.shape, shape, strict=True)
             ]
-            if all(is_cached(need.chunks, index) for need in voxels.needs(picks) for index in need.indexes()):
-                return voxels.read(picks, Reading(Urgency.VISIBLE, patch=self._stripes, deadline=time.monotonic()))
+            if all(is_cached(need.source, index) for need in voxels.touched(picks) for index in need.indexes()):
+                return voxels.read(picks, ReadOptions(Urgency.VISIBLE))
         return None
 
 
@@ -197,8 +218,8 @@ class _OnScreen(Derived):
     def __reduce__(self) -> Any:
         return self.base.view, (self.base.whole,)
 
-    def read(self, selection: Selection, reading: Reading) -> Block:
-        if reading.patch:
+    def read(self, selection: Selection, reading: ReadOptions) -> Block:
+        if isinstance(reading, _Drawing):
             return self.screen.show(self._number, selection, reading)
         return self.base.read(selection, reading)
 

@@ -11,10 +11,10 @@ from napari.settings import get_plugin_settings
 from napari.utils.notifications import show_warning
 from qtpy.QtCore import QTimer
 
-from napari_ome_regions.arrays.voxels import nothing_stored
+from napari_ome_regions.arrays.reading import nothing_stored
 from napari_ome_regions.errors import OmeRegionsError
 from napari_ome_regions.geometry.grid import slider_steps
-from napari_ome_regions.storage.chunks.fetcher import set_cache_bytes
+from napari_ome_regions.storage.chunks.decoded import set_cache_bytes
 from napari_ome_regions.text import plain, without_markup
 from napari_ome_regions.viewer.layers.build import Shown, shown_by
 from napari_ome_regions.viewer.navigation.world import our_layers, unwrapped, world_unit

@@ -15,7 +15,7 @@ from napari_ome_regions.catalog.discovery import Entry
 from napari_ome_regions.catalog.sharing import link_to
 from napari_ome_regions.catalog.sources import Opening, openorganelle_datasets, prepare, prepare_entry
 from napari_ome_regions.errors import AccessDeniedError, OmeRegionsError
-from napari_ome_regions.pyramids.pyramid import Kind
+from napari_ome_regions.pyramids.recipe import Kind
 from napari_ome_regions.storage.address import Address
 from napari_ome_regions.viewer.layers.build import LayerData, shown_by
 from napari_ome_regions.viewer.navigation.world import look_at_pyramid, our_layers, position, world_unit
@@ -183,11 +183,13 @@ class ContainerDock(Dock):
         self.crops.boxes.hide()
 
     def _shown_addresses(self) -> set[Address | None]:
-        return {shown.pyramid.address for _, shown in our_layers(self.viewer) if not shown.pyramid.cut_by}
+        return {shown.pyramid.address for _, shown in our_layers(self.viewer) if not shown.pyramid.recipe.crop}
 
     def _layers_at(self, path: str) -> list[Any]:
         address = self.container and self.container.address / path
-        return [layer for layer, s in our_layers(self.viewer) if s.pyramid.address == address and not s.pyramid.cut_by]
+        return [
+            layer for layer, s in our_layers(self.viewer) if s.pyramid.address == address and not s.pyramid.recipe.crop
+        ]
 
     def _on_inserted(self, event: Any) -> None:
         if (shown := shown_by(event.value)) and self.crops.unknown.isChecked():

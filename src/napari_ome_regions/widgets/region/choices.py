@@ -11,8 +11,10 @@ from qtpy.QtWidgets import QListWidget, QListWidgetItem, QSizePolicy, QVBoxLayou
 
 from napari_ome_regions.errors import OmeRegionsError, RegionError
 from napari_ome_regions.geometry.region import Region
+from napari_ome_regions.pyramids.placement import lies_on
 from napari_ome_regions.pyramids.pyramid import Pyramid
-from napari_ome_regions.regions.plan import CropPlan, finest_that_fits, plan_each_level, reaches_into
+from napari_ome_regions.pyramids.recipe import WithVoxelSize
+from napari_ome_regions.regions.plan import CropPlan, finest_that_fits, plan_each_level
 from napari_ome_regions.viewer.layers.build import shown_by
 from napari_ome_regions.viewer.layers.current import current_pyramid
 from napari_ome_regions.viewer.navigation.world import layer_region, our_layers, visible_region
@@ -96,7 +98,7 @@ class Choices(QWidget):
         ours = list(our_layers(self._viewer))
         sources = list({shown.subject(layer): layer for layer, shown in reversed(ours)}.values())[::-1]
         labels = [layer for layer, shown in ours if shown.pyramid.is_labels]
-        cut = [layer for layer, shown in ours if shown.pyramid.cut_by and layer not in self._label_layers]
+        cut = [layer for layer, shown in ours if shown.pyramid.recipe.crop and layer not in self._label_layers]
         self._unticked = [layer for layer in labels if layer in self._unticked or layer in cut]
         self._label_layers = labels
         previous = self.source.value
@@ -115,13 +117,15 @@ class Choices(QWidget):
             was = shown_by(self._planned) if self._planned is not None else None
             self._planned, self._picked_level = layer, None
             if shown and was:  # a cut image goes with the labels that were cut with it
-                cuts = {item: item_shown.pyramid.cut_by for item, item_shown in our_layers(self._viewer)}
-                self._unticked = [item for item in self._label_layers if cuts[item] != shown.pyramid.cut_by]
+                cuts = {item: item_shown.pyramid.recipe.crop for item, item_shown in our_layers(self._viewer)}
+                self._unticked = [item for item in self._label_layers if cuts[item] != shown.pyramid.recipe.crop]
             if shown and not (was and self._touches(shown.pyramid)):
                 self.bounds.set_region(shown.pyramid.region if shown.pyramid.has_units else Region())
         self.bounds.set_axes(shown.grid.space if shown and shown.pyramid.has_units else ())
         self.bounds.setEnabled(bool(shown and shown.pyramid.has_units))
-        self._voxel_row.setVisible(bool(shown and (not shown.pyramid.has_units or shown.pyramid.given_voxel_size)))
+        self._voxel_row.setVisible(
+            bool(shown and (not shown.pyramid.has_units or shown.pyramid.recipe.last(WithVoxelSize)))
+        )
         others = [item for item in self._label_layers if item is not layer]
         with QSignalBlocker(self.labels):
             self.labels.clear()
@@ -159,7 +163,7 @@ class Choices(QWidget):
             else:
                 source, region = current_pyramid(self.source.value), self.bounds.region
                 ticked = {layer: current_pyramid(layer) for layer in self._ticked}
-                self.label_layers = [layer for layer in ticked if reaches_into(ticked[layer], source, region)]
+                self.label_layers = [layer for layer in ticked if lies_on(ticked[layer], source, region)]
                 labels = [ticked[layer] for layer in self.label_layers]
                 on_grid = self.on_image_grid.value
                 self.plans = plan_each_level(source, region, labels, labels_on_image_grid=on_grid)

@@ -1,0 +1,36 @@
+"""The one cache of decoded chunks."""
+
+import numpy as np
+import psutil
+
+from napari_ome_regions.storage.cache import Cache
+from napari_ome_regions.storage.chunks.source import Chunk, ChunkSource, Index
+
+
+def default_cache_bytes() -> int:
+    return min(psutil.virtual_memory().total // 4, 8 * 10**9)
+
+
+cache: Cache[Chunk] = Cache(default_cache_bytes())
+
+
+def set_cache_bytes(limit: int | None) -> None:
+    """Bound the cache of decoded chunks. None is a quarter of the machine's memory, and at most 8 GB."""
+    cache.resize(default_cache_bytes() if limit is None else limit)
+
+
+def is_cached(chunks: ChunkSource, index: Index) -> bool:
+    return cache.get((chunks.token, index)) is not None
+
+
+def compact(chunk: Chunk) -> tuple[Chunk, int]:
+    """The same values in less room, and that room. Most label chunks are uniform, and most wide ids are small."""
+    if chunk.dtype.kind == "f" or not chunk.size:
+        return chunk, chunk.nbytes
+    values = chunk.ravel("K")
+    sample = values[::997]
+    if (sample == values[0]).all() and values.min() == values.max():
+        return np.broadcast_to(values[0], chunk.shape), 0
+    if chunk.dtype.kind == "u" and chunk.itemsize > 2 and np.min_scalar_type(sample.max()) != chunk.dtype:
+        chunk = chunk.astype(np.min_scalar_type(values.max()), copy=False)
+    return chunk, chunk.nbytes
