@@ -100,17 +100,25 @@ def test_a_neuroglancer_link_opens_at_its_position(bucket, spell):
 
 
 def test_a_copied_link_restores_layers_and_view(bucket, cell):
-    from napari_ome_regions.catalog.sharing import link_to
+    from napari_ome_regions.catalog.sharing import SharedLayer, link_to
 
     container = omr.open_container(ZARR)
     paths = [stores.EM, f"{stores.CROPS}/crop1", f"{stores.CROPS}/crop2"]
-    layers = [(container.open(path), f"layer {n}", True) for n, path in enumerate(paths)]
-    link, left_out = link_to([*layers, (omr.open_pyramid(cell), "local", True)], {"z": 0.3, "y": 0.4, "x": 0.5}, 0.002)
+    layers = [SharedLayer(container.open(path), f"layer {n}") for n, path in enumerate(paths)]
+    link, left_out = link_to(
+        [*layers, SharedLayer(omr.open_pyramid(cell), "local")], {"z": 0.3, "y": 0.4, "x": 0.5}, 0.002
+    )
     state = json.loads(unquote(link.partition("#!")[2]))
-    assert (state["position"], state["crossSectionScale"], left_out) == ([62.5, 50, 30], 0.25, ["local"])
+    assert (state["position"], state["crossSectionScale"], left_out) == (
+        [62.5, 50, 30],
+        0.25,
+        ["local is left out, as it is local or cut."],
+    )
     assert state["layers"][2]["source"] == f"zarr2://{ZARR}/{paths[2]}/all"
     opening = omr.prepare(link)
-    assert [(p.source, p.kind) for p in opening.pyramids] == [(p.source, p.kind) for p, _, _ in layers]
+    assert [(p.source, p.kind) for p in opening.pyramids] == [
+        (p.source, p.kind) for p in (layer.pyramid for layer in layers)
+    ]
     assert opening.view.position == pytest.approx({"z": 0.3, "y": 0.4, "x": 0.5})
 
 

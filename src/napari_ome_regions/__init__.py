@@ -5,13 +5,7 @@ Importing this package imports neither napari nor Qt.
 
 from napari_ome_regions.catalog.container import Container
 from napari_ome_regions.catalog.discovery import Entry
-from napari_ome_regions.catalog.sources import (
-    Opening,
-    open_container,
-    open_pyramid,
-    openorganelle_datasets,
-    prepare,
-)
+from napari_ome_regions.catalog.opening import Opening, open_container, open_pyramid, openorganelle_datasets, prepare
 from napari_ome_regions.errors import (
     AccessDeniedError,
     CancelledError,

@@ -1,11 +1,9 @@
-"""From whatever a user drops or pastes to a container, and to what should open at once."""
+"""From whatever a user drops or pastes to a container."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
 from typing import Any
 
 from napari_ome_regions.catalog.container import Container
@@ -13,55 +11,17 @@ from napari_ome_regions.catalog.discovery import Entry
 from napari_ome_regions.catalog.tree import CONTAINER_SUFFIX, DOCUMENTS, Tree
 from napari_ome_regions.errors import (
     AccessDeniedError,
-    CancelledError,
-    OmeRegionsError,
     ReadError,
     SourceError,
 )
 from napari_ome_regions.formats import links
-from napari_ome_regions.pyramids.placement import choose_image, lies_on, placed_on
-from napari_ome_regions.pyramids.pyramid import Pyramid, VoxelSize
-from napari_ome_regions.pyramids.recipe import Kind
 from napari_ome_regions.storage.address import Address, join, parse_address, unwrap
 from napari_ome_regions.storage.loop import Cancel, run
 from napari_ome_regions.storage.stores.access import Access
 from napari_ome_regions.storage.stores.connection import connect
-from napari_ome_regions.text import natural_order
 
 Source = str | os.PathLike[str] | Address
 Options = Mapping[str, Any] | None
-
-_MAX_LINK_LAYERS = 200
-
-
-@dataclass(frozen=True)
-class Opening:
-    """What a source shows at once."""
-
-    container: Container | None
-    pyramids: tuple[Pyramid, ...] = ()
-    """Images first. Empty if the user has to choose."""
-    choices: tuple[Entry, ...] = ()
-    more: bool = False
-    """Whether the container may hold more than `pyramids`."""
-    subject: Pyramid | None = None
-    """The one that was asked for, where the others only come along."""
-    view: links.LinkState = field(default_factory=links.LinkState)
-    hidden: tuple[Pyramid, ...] = ()
-    notices: tuple[str, ...] = ()
-
-    def chosen(self) -> Pyramid:
-        """The pyramid that the source names, or else the first. Raises if the user has to choose."""
-        if not self.pyramids:
-            raise self.choice_error()
-        return self.subject or self.pyramids[0]
-
-    def choice_error(self) -> SourceError:
-        paths = [entry.path for entry in self.choices]
-        listed = ", ".join(paths[:20]) + (f" and {len(paths) - 20} more" if len(paths) > 20 else "")
-        return SourceError(
-            f"{self.container and self.container.source} holds several pyramids. Add one to the path: {listed}."
-        )
 
 
 def address_of(source: Source) -> Address:
@@ -72,27 +32,8 @@ def address_of(source: Source) -> Address:
     return address.parent if address.name in (*DOCUMENTS, ".zmetadata") else address
 
 
-def view_of(source: Source, storage_options: Options = None, cancel: Cancel | None = None) -> links.LinkState | None:
-    """The state behind a Neuroglancer link, or None if `source` is something else."""
-    state = links.state_in(unwrap(source)) if isinstance(source, str) else None
-    if state is None:
-        return None
-    if state.lstrip().startswith("{"):
-        return links.parse_inline_state(state)
-    address = parse_address(state)
-    if address.is_local:
-        raise SourceError("The Neuroglancer link points to a local file, which a link may not do.")
-    tree = Tree(connect(address, Access.from_options(storage_options)), address.path)
-    if (document := run(tree.document(address.path), cancel)) is None:
-        raise SourceError(f"The Neuroglancer link points to {address}, which does not exist.")
-    return links.parse_state(document)
-
-
-def open_container(source: Source, *, storage_options: Options = None, cancel: Cancel | None = None) -> Container:
-    """Open a folder, a URL, a bucket prefix or any group in one. A Neuroglancer link gives its first layer's."""
-    if view := view_of(source, storage_options, cancel):
-        first = address_of(_first_layer(view).source)
-        return open_container(first, storage_options=storage_options, cancel=cancel).whole(cancel)
+def locate(source: Source, storage_options: Options, cancel: Cancel | None) -> Container:
+    """The container at an address."""
     address = address_of(source)
     connection = connect(address, Access.from_options(storage_options))
     tree = run(_locate(Tree(connection, address.path)), cancel)
@@ -135,25 +76,7 @@ async def _locate(tree: Tree) -> Tree:
     raise SourceError(f"{address} does not exist. Check the path.")
 
 
-def open_pyramid(
-    source: Source,
-    *,
-    kind: Kind | None = None,
-    voxel_size: VoxelSize | None = None,
-    storage_options: Options = None,
-    cancel: Cancel | None = None,
-) -> Pyramid:
-    """The pyramid at a path or URL or, for a container, its only image."""
-    if view := view_of(source, storage_options, cancel):
-        source = address_of(_first_layer(view).source)
-    container = open_container(source, storage_options=storage_options, cancel=cancel)
-    choices, _ = _candidates(container, cancel)
-    if len(choices) > 1:
-        raise Opening(container, choices=choices).choice_error()
-    return container.open(choices[0].path, kind=kind, voxel_size=voxel_size, cancel=cancel)
-
-
-def _candidates(container: Container, cancel: Cancel | None) -> tuple[tuple[Entry, ...], set[str]]:
+def candidates(container: Container, cancel: Cancel | None) -> tuple[tuple[Entry, ...], set[str]]:
     """What one might mean by a container, and the places in it that may hold more."""
     quick = container.images(cancel)
     entries, rest = quick.entries, {*quick.skipped, *(finding.code for finding in quick.findings)}
@@ -168,105 +91,3 @@ def _candidates(container: Container, cancel: Cancel | None) -> tuple[tuple[Entr
     own = [entry for entry in entries if not entry.path or entry.path.startswith("multiscale[")]
     choices = own[:1] or [entry for entry in entries if entry.role == "images"] or entries
     return tuple(choices), rest | ({entry.path for entry in entries} - {entry.path for entry in choices})
-
-
-def prepare(
-    source: Source,
-    *,
-    voxel_size: VoxelSize | None = None,
-    storage_options: Options = None,
-    cancel: Cancel | None = None,
-) -> Opening:
-    """What a viewer shows at once: an image with its linked labels, labels with their image, or a link's layers."""
-    if view := view_of(source, storage_options, cancel):
-        return _prepare_view(view, storage_options, cancel)
-    container = open_container(source, storage_options=storage_options, cancel=cancel)
-    choices, rest = _candidates(container, cancel)
-    if len(choices) > 1 and container.is_scene(cancel):
-        return Opening(container, tuple(container.open(entry.path, cancel=cancel) for entry in choices))
-    if len(choices) > 1:
-        return Opening(container, choices=choices, more=True)
-    opening = prepare_entry(container, choices[0].path, voxel_size=voxel_size, cancel=cancel)
-    if opening.subject and opening.subject.is_labels:
-        return replace(opening, container=container.whole(cancel), more=bool(rest) or len(opening.pyramids) > 1)
-    labels, failed = container.linked_labels(opening.pyramids[0], cancel)
-    image = opening.pyramids[0]
-    if labels and not failed and image.address:
-        rest.discard(join(image.address.path, "labels"))
-    if image.address and image.address.name != image.levels[0].name:  # a single level keeps its name
-        image = replace(image, name=image.dataset)
-    return Opening(container, (image, *labels), more=bool(rest), subject=image, notices=tuple(map(str, failed)))
-
-
-def prepare_entry(
-    container: Container,
-    path: str,
-    *,
-    kind: Kind | None = None,
-    voxel_size: VoxelSize | None = None,
-    cancel: Cancel | None = None,
-) -> Opening:
-    """One pyramid of a container and, for labels, the image that they lie on."""
-    pyramid = container.open(path, kind=kind, voxel_size=voxel_size, cancel=cancel)
-    image = container.image_for(pyramid, cancel) if pyramid.is_labels else None
-    if image is None:
-        return Opening(container, (pyramid,), subject=pyramid)
-    labels = placed_on(pyramid, image)
-    return Opening(container, (image, labels) if lies_on(labels, image) else (labels,), subject=labels)
-
-
-def _first_layer(view: links.LinkState) -> links.LinkLayer:
-    if not view.layers:
-        raise SourceError(f"The link has no layer that can be opened. Skipped: {', '.join(view.skipped) or 'none'}.")
-    return min(view.layers, key=lambda layer: layer.is_labels)
-
-
-def _prepare_view(view: links.LinkState, storage_options: Options, cancel: Cancel | None) -> Opening:
-    def open_layer(layer: links.LinkLayer) -> tuple[Container, Pyramid] | OmeRegionsError:
-        try:
-            container = open_container(address_of(layer.source), storage_options=storage_options, cancel=cancel)
-            pyramid = container.open(cancel=cancel)
-            if layer.is_labels and not pyramid.is_labels and pyramid.dtype.kind != "f":
-                pyramid = pyramid.as_kind("labels")
-            return container, replace(pyramid, name=layer.name)
-        except CancelledError:
-            raise
-        except OmeRegionsError as error:
-            return error
-
-    _first_layer(view)
-    layers = view.layers[:_MAX_LINK_LAYERS]
-    with ThreadPoolExecutor(16) as threads:
-        outcomes = list(zip(layers, threads.map(open_layer, layers), strict=True))
-    opened = [(layer, *outcome) for layer, outcome in outcomes if isinstance(outcome, tuple)]
-    errors = [(layer, outcome) for layer, outcome in outcomes if not isinstance(outcome, tuple)]
-    if not opened:
-        raise errors[0][1]
-    opened.sort(key=lambda item: item[2].is_labels)
-    images = [pyramid for _, _, pyramid in opened if not pyramid.is_labels]
-    pyramids = tuple(
-        placed_on(pyramid, image) if pyramid.is_labels and (image := choose_image(pyramid, images)) else pyramid
-        for _, _, pyramid in opened
-    )
-    skipped = [
-        *view.skipped,
-        *(f"{layer.name} ({error})" for layer, error in errors),
-        *(f"{layer.name} (past the first {_MAX_LINK_LAYERS})" for layer in view.layers[_MAX_LINK_LAYERS:]),
-    ]
-    return Opening(
-        opened[0][1].whole(cancel),
-        pyramids,
-        view=view,
-        hidden=tuple(pyramid for pyramid, (layer, _, _) in zip(pyramids, opened, strict=True) if not layer.visible),
-        notices=(f"Skipped from the link: {', '.join(skipped)}.",) if skipped else (),
-    )
-
-
-def openorganelle_datasets(*, cancel: Cancel | None = None) -> dict[str, str]:
-    """The address of each OpenOrganelle dataset, by its name, from a listing of the bucket."""
-    bucket = parse_address(links.OPENORGANELLE)
-    listing = run(connect(bucket, Access(anonymous=True)).store.list(""), cancel)
-    if listing is None:
-        raise ReadError(f"{bucket} could not be listed. Paste a dataset's address instead.")
-    names = (name for name in listing.folders if name.startswith(("jrc_", "aic_")))
-    return {name: str(bucket / name) for name in sorted(names, key=natural_order)}

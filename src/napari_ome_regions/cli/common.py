@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator
 
 from napari_ome_regions.arrays.jobs import Progress
-from napari_ome_regions.catalog.sources import open_pyramid
+from napari_ome_regions.catalog.opening import open_pyramid
 from napari_ome_regions.errors import RegionError
 from napari_ome_regions.geometry.region import Region
 from napari_ome_regions.text import plain

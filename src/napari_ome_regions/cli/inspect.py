@@ -7,7 +7,7 @@ import json
 from dataclasses import asdict
 from typing import Any
 
-from napari_ome_regions.catalog.sources import open_container, prepare
+from napari_ome_regions.catalog.opening import open_container, prepare
 from napari_ome_regions.cli.common import region_from, remark, say
 from napari_ome_regions.errors import SourceError
 from napari_ome_regions.pyramids.placement import register

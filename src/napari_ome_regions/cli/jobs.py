@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 
-from napari_ome_regions.catalog.sources import open_pyramid, prepare
+from napari_ome_regions.catalog.opening import open_pyramid, prepare
 from napari_ome_regions.cli.common import progress_bar, region_from, remark, say
 from napari_ome_regions.errors import SourceError
 from napari_ome_regions.export import convert as converting

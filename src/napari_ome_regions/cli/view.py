@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from napari_ome_regions.catalog.sources import prepare
+from napari_ome_regions.catalog.opening import prepare
 from napari_ome_regions.cli.common import remark
 from napari_ome_regions.errors import OmeRegionsError, TargetError
 

@@ -13,7 +13,7 @@ import zarr
 from numcodecs import Zstd
 
 from napari_ome_regions.arrays.downsample import halve
-from napari_ome_regions.catalog.sources import Opening, open_container
+from napari_ome_regions.catalog.opening import Opening, open_container
 from napari_ome_regions.demo import cell
 from napari_ome_regions.formats.cellmap import CLASS_IDS, CLASS_NAMES, UNKNOWN
 from napari_ome_regions.formats.writing import multiscale, versioned

@@ -44,6 +44,8 @@ class LinkState:
     """The µm that one screen pixel covers."""
     skipped: tuple[str, ...] = ()
     """Layers that cannot be opened, each with the reason."""
+    plane: tuple[str, str] = ("y", "x")
+    """The axes that run down and across the screen."""
 
 
 def plain_address(text: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from napari_ome_regions.catalog.sources import Opening
+from napari_ome_regions.catalog.opening import Opening
 from napari_ome_regions.formats.display import type_limits
 from napari_ome_regions.geometry.grid import Grid
 from napari_ome_regions.pyramids.pyramid import Pyramid

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from napari_ome_regions.catalog.sources import Opening, prepare
+from napari_ome_regions.catalog.opening import Opening, prepare
 from napari_ome_regions.catalog.tree import CONTAINER_SUFFIX, DOCUMENTS
 from napari_ome_regions.errors import OmeRegionsError
 from napari_ome_regions.formats.links import OPENORGANELLE

@@ -12,8 +12,8 @@ from qtpy.QtWidgets import QApplication, QCheckBox, QComboBox, QLineEdit, QPushB
 
 from napari_ome_regions.catalog.container import Container
 from napari_ome_regions.catalog.discovery import Entry
-from napari_ome_regions.catalog.sharing import link_to
-from napari_ome_regions.catalog.sources import Opening, openorganelle_datasets, prepare, prepare_entry
+from napari_ome_regions.catalog.opening import Opening, openorganelle_datasets, prepare, prepare_entry
+from napari_ome_regions.catalog.sharing import SharedLayer, link_to
 from napari_ome_regions.errors import AccessDeniedError, OmeRegionsError
 from napari_ome_regions.pyramids.recipe import Kind
 from napari_ome_regions.storage.address import Address
@@ -289,7 +289,9 @@ class ContainerDock(Dock):
             self._add(path, lambda: self._visit(path) if self.tree.currentItem() is item else None)
 
     def _copy_link(self) -> None:
-        layers = [(shown.pyramid, layer.name, bool(layer.visible)) for layer, shown in our_layers(self.viewer)]
+        layers = [
+            SharedLayer(shown.pyramid, layer.name, bool(layer.visible)) for layer, shown in our_layers(self.viewer)
+        ]
         try:
             pixel_size = world_unit(self.viewer).micrometres / self.viewer.scene.camera.zoom
             link, left_out = link_to(layers, position(self.viewer), pixel_size)
@@ -297,9 +299,7 @@ class ContainerDock(Dock):
             self.on_error(error)
             return
         QApplication.clipboard().setText(link)
-        self.status.say(
-            "The link is copied.", left_out and f"Left out, as they are local or cut: {', '.join(left_out)}."
-        )
+        self.status.say("The link is copied.", *left_out)
 
 
 def _set_async(on: bool) -> None:

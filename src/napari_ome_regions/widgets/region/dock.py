@@ -11,7 +11,7 @@ from magicgui.widgets import PushButton
 from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import QApplication, QFileDialog, QFrame, QProgressBar, QScrollArea, QVBoxLayout, QWidget
 
-from napari_ome_regions.catalog.sources import Opening
+from napari_ome_regions.catalog.opening import Opening
 from napari_ome_regions.errors import OmeRegionsError, RegionError, TooLargeError
 from napari_ome_regions.export.save import Saved, save
 from napari_ome_regions.geometry.region import Region
