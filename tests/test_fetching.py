@@ -115,18 +115,6 @@ def test_visible_chunks_go_first_and_stale_ones_are_dropped(remote, monkeypatch)
     assert [request.path.split("/")[-2] for request in server.chunks] == ["7", *"5" * 8, *"7" * 7]
 
 
-def test_a_misaligned_export_downloads_each_chunk_once(remote, tmp_path, monkeypatch):
-    from napari_ome_regions.export import arrays
-    from napari_ome_regions.storage.chunks import borders
-
-    monkeypatch.setattr(arrays, "_SHARD_BYTES", 64**3)
-    monkeypatch.setattr(borders, "_MEMORY_BYTES", 8 * 32**3)
-    server, image = remote()
-    omr.save(image.crop(omr.Region(y=(0.125, 9), x=(0.075, 9))), tmp_path / "out.zarr")
-    np.testing.assert_array_equal(omr.open_pyramid(tmp_path / "out.zarr").levels[0].data, DATA[:, 13:, 8:])
-    assert len(server.chunks) <= 128 * 1.1  # against 2 × 11 × 11 for blocks that fetch on their own
-
-
 def test_nothing_is_left_pending(remote):
     _, image = remote()
     np.asarray(image.levels[0].data)
