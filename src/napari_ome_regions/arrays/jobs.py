@@ -36,6 +36,8 @@ class Job:
     scheduler: Any = None
     """The address of a dask scheduler, or a `distributed.Client`."""
     total: float = 1
+    allow_empty: bool = False
+    """Whether an image of which nothing at all is stored may be exported."""
     _done: float = 0
     _lock: threading.Lock = field(default_factory=threading.Lock)
 

@@ -44,6 +44,7 @@ def crop(options: argparse.Namespace) -> None:
             options.out,
             format=options.format,
             overwrite=options.overwrite,
+            allow_empty=options.allow_empty,
             dry_run=options.dry_run,
             scheduler=options.scheduler,
             progress=progress,

@@ -70,6 +70,7 @@ def make_parser() -> argparse.ArgumentParser:
     command.add_argument("out", metavar="OUT")
     command.add_argument("--labels", action="append", default=[], metavar="SOURCE", help="cut these too; repeatable")
     command.add_argument("--no-labels", action="store_true", help="leave out the labels that the image itself lists")
+    command.add_argument("--allow-empty", action="store_true", help="save even if nothing is stored in the region")
     command.add_argument("--dry-run", action="store_true", help="print the plan, and write nothing")
     command.set_defaults(run=jobs.crop)
 

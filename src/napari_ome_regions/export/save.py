@@ -54,6 +54,7 @@ def save(
     *,
     format: str | None = None,
     overwrite: bool = False,
+    allow_empty: bool = False,
     dry_run: bool = False,
     scheduler: Any = None,
     progress: Progress | None = None,
@@ -62,6 +63,7 @@ def save(
     """Write a plan's region, a pyramid, or an image followed by its labels.
 
     The format is OME-Zarr 0.5, or OME-TIFF for a `.tif` target. `dry_run` makes every check and writes nothing.
+    An image of which nothing at all is stored in the region is saved only with `allow_empty`.
     """
     given = what.parts if isinstance(what, CropPlan) else [what] if isinstance(what, Pyramid) else what
     parts = [upright(part) for part in given]
@@ -73,7 +75,7 @@ def save(
     path = allowed()
     if not dry_run:
         with staged(path, allowed) as new:
-            notices += write(new, parts, Job(progress, cancel or Cancel(), scheduler, total=0))
+            notices += write(new, parts, Job(progress, cancel or Cancel(), scheduler, total=0, allow_empty=allow_empty))
     return Saved(path, tuple(notices))
 
 

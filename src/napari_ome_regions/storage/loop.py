@@ -19,6 +19,9 @@ U = TypeVar("U")
 THREADS = max(4, min(16, os.cpu_count() or 1))
 """For decoding and local reads. At least four, because network drives make threads wait."""
 
+WAIT_SLICE_SECONDS = 0.05
+"""No wait is longer than this at a time, because on Windows Ctrl-C does not interrupt one."""
+
 
 class Cancel:
     """Pass one to a long call, and call `cancel()` from any thread to make that call raise CancelledError."""
@@ -36,6 +39,12 @@ class Cancel:
         if self.cancelled:
             raise CancelledError("Cancelled.")
 
+    def wait_for(self, event: threading.Event) -> None:
+        """Return once `event` is set. Cancelling and Ctrl-C end the wait, on Windows too."""
+        self.check()
+        while not event.wait(WAIT_SLICE_SECONDS):
+            self.check()
+
     @contextlib.contextmanager
     def calling(self, callback: Callable[[], object]) -> Iterator[None]:
         """Within the block, cancelling calls `callback`."""
@@ -52,7 +61,8 @@ class _Runtime:
         self.loop = asyncio.new_event_loop()
         self.loop.set_default_executor(concurrent.futures.ThreadPoolExecutor(THREADS, "ome-regions-read"))
         self.closers: list[Callable[[], Awaitable[object]]] = []
-        threading.Thread(target=self.loop.run_forever, name="ome-regions-io", daemon=True).start()
+        self.thread = threading.Thread(target=self.loop.run_forever, name="ome-regions-io", daemon=True)
+        self.thread.start()
 
     async def close(self) -> None:
         tasks = asyncio.all_tasks() - {asyncio.current_task()}
@@ -90,9 +100,15 @@ def _close() -> None:
 
 def run(work: Coroutine[Any, Any, T], cancel: Cancel | None = None) -> T:
     """Run `work` on the I/O loop and wait for it. Ctrl-C and `cancel` stop it."""
+    if threading.current_thread() is _runtime().thread:
+        work.close()
+        raise RuntimeError("A read was started on the I/O thread, which would wait for itself. Use another thread.")
+    cancel, done = cancel or Cancel(), threading.Event()
     future = asyncio.run_coroutine_threadsafe(work, event_loop())
     try:
-        with (cancel or Cancel()).calling(future.cancel):
+        future.add_done_callback(lambda _: done.set())
+        with cancel.calling(future.cancel):
+            cancel.wait_for(done)
             return future.result()
     except concurrent.futures.CancelledError:
         raise CancelledError("Cancelled.") from None
