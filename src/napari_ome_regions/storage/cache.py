@@ -4,7 +4,7 @@ import itertools
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -33,6 +33,11 @@ class Cache(Generic[T]):
             for key in itertools.compress(keys, entries):
                 self._entries.move_to_end(key)
         return [entry[0] if entry else None for entry in entries]
+
+    def entries(self) -> list[tuple[Any, T]]:
+        """Keys and values, from the one that was used longest ago."""
+        with self._lock:
+            return [(key, value) for key, (value, _) in self._entries.items()]
 
     def put(self, key: Hashable, value: T, size: int) -> None:
         size += _ENTRY_BYTES

@@ -1,5 +1,7 @@
 """The one cache of decoded chunks."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import psutil
 
@@ -21,6 +23,15 @@ def set_cache_bytes(limit: int | None) -> None:
 
 def is_cached(chunks: ChunkSource, index: Index) -> bool:
     return cache.get((chunks.token, index)) is not None
+
+
+def oldest_cached(sources: Sequence[ChunkSource]) -> dict[str, dict[Index, Chunk]]:
+    """By token, the stored chunk of each array that has lain unused in the cache for longest."""
+    tokens, found = {source.token for source in sources}, {}
+    for (token, index), chunk in cache.entries():
+        if token in tokens and token not in found and isinstance(chunk, np.ndarray) and chunk.size:
+            found[token] = {index: chunk}
+    return found
 
 
 def compact(chunk: Chunk) -> tuple[Chunk, int]:

@@ -46,8 +46,7 @@ class Claim:
     def wait(self, cancel: Cancel) -> None:
         """Block until all have been delivered, or raise. Either way the claim is released."""
         try:
-            with cancel.calling(self.done.set):
-                self.done.wait()
+            cancel.wait_for(self.done)
         finally:
             self.release()
         cancel.check()

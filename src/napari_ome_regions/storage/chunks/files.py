@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Protocol
 
 from napari_ome_regions.errors import CorruptDataError, ReadError
 from napari_ome_regions.storage.address import join
-from napari_ome_regions.storage.chunks.source import ABSENT, Chunk, ChunkSource, Emit, Index
-from napari_ome_regions.storage.loop import Shared
+from napari_ome_regions.storage.chunks.source import ABSENT, Chunk, ChunkSource, Emit, Index, IsUnchanged
+from napari_ome_regions.storage.chunks.witnesses import Witness, Witnesses
+from napari_ome_regions.storage.loop import Shared, gather
 from napari_ome_regions.storage.stores.connection import Connection
-from napari_ome_regions.storage.stores.store import MAX_READ_BYTES, Reply
+from napari_ome_regions.storage.stores.store import MAX_READ_BYTES, Part, Reply
+from napari_ome_regions.storage.stores.zip import ZipStore
 
 
 class Encoding(Protocol):
@@ -52,6 +54,7 @@ class FileChunks(ChunkSource):
         self.batch = max(1, store.batch // self.slots)
         self._checks: Shared[Reply | None] = Shared()
         self._separators = encoding.separators
+        self._witnesses = Witnesses()
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.connection, self.path, self.encoding)
@@ -96,6 +99,7 @@ class FileChunks(ChunkSource):
             vacate()
             if not self.encoding.chunks_per_file:  # shards check when they read their index
                 await self._check_source()
+                self._witnesses.note(self._key(absent[0], self._separators[0]), None, None)
             for index in absent:
                 emit(index, ABSENT)
 
@@ -104,6 +108,39 @@ class FileChunks(ChunkSource):
         key = join(self.path, self.encoding.document)
         if await self._checks.get_fresh(None, lambda: self.store.get(key)) is None:
             raise ReadError(f"{self.store.name(self.path)} is no longer there. Was it moved, or its drive unplugged?")
+
+    async def watch(self, indexes: Sequence[Index], cached: Mapping[Index, Chunk]) -> IsUnchanged | None:
+        """Compares the metadata file, the starts of the sample's files, and a sample of all earlier reads."""
+        document = join(self.path, self.encoding.document)
+        files = {self._key(self._file(index), separator) for index in indexes for separator in self._separators}
+        # Looking at a shard again would download all of it from a server that ignores Range.
+        is_cheap = not self.encoding.chunks_per_file or await self._has_ranges()
+
+        async def all_hold(witnesses: Sequence[Witness]) -> bool:
+            asked = [witness for witness in witnesses if is_cheap or witness.key == document]
+            for witness in asked:
+                self.store.forget(witness.key)
+            return all(await gather(witness.still_holds(self.store) for witness in asked))
+
+        if not await all_hold(self._witnesses.sample()):
+            return None
+        for key in (document, *files) if is_cheap else (document,):
+            self.store.forget(key)
+        starts = [Witness.read_start(self.store, key) for key in files if is_cheap]
+        seen = await gather([Witness.read(self.store, document, None), *starts])
+        return lambda: all_hold([*seen, *self._witnesses.sample()])
+
+    def _file(self, index: Index) -> Index:
+        return index
+
+    async def _has_ranges(self) -> bool:
+        """Asked for a range past the end of a file, a server that ignores Range sends the file."""
+        if self.address.is_local or isinstance(self.store, ZipStore):
+            return True
+        key = join(self.path, self.encoding.document)
+        self.store.forget(key)
+        reply = await self.store.get(key, Part(2**30, 1))
+        return reply is None or reply.size is None
 
     async def _load(self, indexes: Sequence[Index], emit: Emit, *, fresh: bool) -> None:
         for separator in self._separators:
@@ -121,7 +158,10 @@ class FileChunks(ChunkSource):
                 absent.append(indexes[number])
             else:
                 self._separators = (separator,)
-                emit(indexes[number], self._decode(keys[number], reply.data, indexes[number]))
+                chunk = self._decode(keys[number], reply.data, indexes[number])
+                if not isinstance(chunk, CorruptDataError):
+                    self._witnesses.note(keys[number], None, reply)
+                emit(indexes[number], chunk)
 
         if keys:
             await self.store.get_each([(key, None) for key in keys], min(2 * self.nbytes + 2**20, MAX_READ_BYTES), use)

@@ -32,6 +32,9 @@ class ShardedChunks(FileChunks):
     def group(self, index: Index) -> Index:
         return tuple(i // n for i, n in zip(index, self._per_file, strict=True))
 
+    def _file(self, index: Index) -> Index:
+        return self.group(index)
+
     def arrange(self, indexes: Sequence[Index]) -> Sequence[Index]:
         groups: dict[Index, list[Index]] = {}
         for index in indexes:
@@ -64,13 +67,18 @@ class ShardedChunks(FileChunks):
 
         def use(number: int, reply: Reply | None) -> None:
             part, members = runs[number]
+            outcomes: dict[Index, Chunk | CorruptDataError] = {}
             for start, length, index in members:
                 if reply is None:
-                    emit(index, changed)
+                    outcomes[index] = changed
                 elif len(data := memoryview(reply.data)[start - part.start :][:length]) < length:
-                    emit(index, CorruptDataError(f"The shard {self.store.name(key)} is cut short."))
+                    outcomes[index] = CorruptDataError(f"The shard {self.store.name(key)} is cut short.")
                 else:
-                    emit(index, self._decode(key, data, index))
+                    outcomes[index] = self._decode(key, data, index)
+            if not any(isinstance(outcome, CorruptDataError) for outcome in outcomes.values()):
+                self._witnesses.note(key, part, reply)
+            for index, outcome in outcomes.items():
+                emit(index, outcome)
 
         def check(number: int, reply: Reply | None) -> None:
             if reply and version is not None and reply.version == version:
@@ -94,6 +102,7 @@ class ShardedChunks(FileChunks):
             raise CorruptDataError(f"The index of the shard {self.store.name(key)} is damaged: {error}.") from None
         if reply is None:
             await self._check_source()
+            self._witnesses.note(key, Part(*self.encoding.index_part), None)
         _shard_indexes.put((self.token, key), entry, entry[0].nbytes)
         return entry
 

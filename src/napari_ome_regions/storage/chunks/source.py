@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
+import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,10 +13,12 @@ from numpy.typing import NDArray
 
 from napari_ome_regions.errors import CorruptDataError
 from napari_ome_regions.storage.address import Address
+from napari_ome_regions.storage.loop import gather
 
 Index = tuple[int, ...]
 Chunk = NDArray[Any]
 Emit = Callable[[Index, Chunk | CorruptDataError], None]
+IsUnchanged = Callable[[], Awaitable[bool]]
 
 ABSENT: Chunk = np.empty(0)
 """Stands for a chunk that is not stored, and so holds the fill value."""
@@ -58,3 +62,27 @@ class ChunkSource(ABC):
 
         It runs on the I/O loop, and may not block.
         """
+
+    async def watch(self, indexes: Sequence[Index], cached: Mapping[Index, Chunk]) -> IsUnchanged | None:
+        """Look at a sample of chunks, and return a way to ask later whether the array is still the same.
+
+        None if it has changed already, since the chunks in `cached` were read.
+        """
+
+        async def checksums() -> dict[Index, int]:
+            found: dict[Index, Chunk | CorruptDataError] = {}
+            await gather(self.load([index], found.__setitem__, lambda: None) for index in {*indexes, *cached})
+            return await asyncio.to_thread(lambda: {index: _checksum(chunk) for index, chunk in found.items()})
+
+        async def is_unchanged() -> bool:
+            return await checksums() == before
+
+        before = await checksums()
+        return is_unchanged if all(before[index] == _checksum(chunk) for index, chunk in cached.items()) else None
+
+
+def _checksum(chunk: Chunk | CorruptDataError) -> int:
+    if isinstance(chunk, CorruptDataError):
+        return -1
+    # The cache keeps unsigned ids in the narrowest type that holds them.
+    return zlib.crc32(np.ascontiguousarray(chunk, np.uint64 if chunk.dtype.kind == "u" else None).data)
