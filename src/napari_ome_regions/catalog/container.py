@@ -7,7 +7,9 @@ import posixpath
 from collections.abc import Callable
 from dataclasses import replace
 
-from napari_ome_regions.catalog.discovery import MAX_DEPTH, MAX_GROUPS, Entry, Survey, inspect_path, survey
+from napari_ome_regions.catalog.detection import inspect
+from napari_ome_regions.catalog.discovery import MAX_DEPTH, MAX_GROUPS, Entry, Survey, survey
+from napari_ome_regions.catalog.drivers.driver import Place
 from napari_ome_regions.catalog.tree import Tree
 from napari_ome_regions.errors import OmeRegionsError, SourceError
 from napari_ome_regions.findings import Finding
@@ -112,9 +114,9 @@ class Container:
         return await self._open_at(path)
 
     async def _open_at(self, path: str) -> Pyramid:
-        contents = await inspect_path(self._tree, path, None, outline=False)
-        if contents.pyramids:
-            return contents.pyramids[0]
+        contents = await inspect(Place(self._tree, path))
+        if contents.pyramid:
+            return contents.pyramid
         name = self._tree.store.name(path)
         if contents.children:
             raise SourceError(f"{name} is a group, not a pyramid. It holds {', '.join(contents.children[:12])}.")
@@ -128,8 +130,8 @@ class Container:
                 if (path := self._tree.inside(folder, name)) is None:
                     raise SourceError(f"{self._tree.store.name(folder)} lists {name!r}, which leaves the container.")
                 flavour = (await self._tree.node(posixpath.dirname(folder))).flavour
-                contents = await inspect_path(self._tree, path, flavour, outline=False)
-                return placed_on(contents.pyramids[0] if contents.pyramids else await self._open_at(path), image)
+                contents = await inspect(Place(self._tree, path, flavour))
+                return placed_on(contents.pyramid or await self._open_at(path), image)
             except OmeRegionsError as error:
                 return Finding("unreadable", "", str(error))
 

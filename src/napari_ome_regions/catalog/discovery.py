@@ -2,27 +2,21 @@
 
 from __future__ import annotations
 
-import asyncio
 import posixpath
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from napari_ome_regions.catalog import assemble
-from napari_ome_regions.catalog.ground_truth import from_ground_truth
-from napari_ome_regions.catalog.plates import from_plate
-from napari_ome_regions.catalog.tree import DOCUMENTS, Node, Tree
+from napari_ome_regions.catalog.assemble import is_prediction
+from napari_ome_regions.catalog.detection import inspect
+from napari_ome_regions.catalog.drivers.driver import Place
+from napari_ome_regions.catalog.tree import Tree
 from napari_ome_regions.errors import OmeRegionsError, SourceError
 from napari_ome_regions.findings import Finding
-from napari_ome_regions.formats import groups
-from napari_ome_regions.formats.cellmap import ground_truth_classes
-from napari_ome_regions.formats.fields import Fields, as_list
 from napari_ome_regions.formats.layout import Flavour
-from napari_ome_regions.formats.multiscales import multiscales_of
 from napari_ome_regions.geometry.region import Region
 from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.pyramids.recipe import Kind
-from napari_ome_regions.storage.address import join
 from napari_ome_regions.storage.loop import map_bounded
 from napari_ome_regions.text import plain
 
@@ -72,89 +66,6 @@ class Entry:
 
 
 @dataclass
-class Contents:
-    """What one node is, and the names below it that are worth a visit."""
-
-    pyramids: list[Pyramid] = field(default_factory=list)
-    children: list[str] = field(default_factory=list)
-    flavour: Flavour | None = None
-    unlisted: bool = False
-
-
-async def inspect(tree: Tree, node: Node, inherited: Flavour | None, *, outline: bool) -> Contents:
-    attributes, flavour = node.attributes, node.flavour or inherited
-    if groups.is_table(attributes):
-        return Contents()
-    if count := len(multiscales_of(attributes, Fields())) * (node.array is None):
-        pyramid, labels = await asyncio.gather(
-            assemble.from_multiscale(tree, node, outline=outline), _has_labels(tree, node, outline=outline)
-        )
-        extra = [f"multiscale[{number}]" for number in range(1, min(count, 10_000))]
-        return Contents([pyramid], [*extra, *["labels"] * labels], flavour)
-    if node.array is not None:
-        shape = as_list(node.array.get("shape") or node.array.get("dimensions"))
-        return Contents([await assemble.from_array(tree, node)] if len(shape) > 1 or not outline else [])
-    if (classes := ground_truth_classes(attributes)) is not None:
-        return Contents([await from_ground_truth(tree, node, classes, outline=outline)])
-    if wells := groups.wells_of(attributes):
-        return Contents([await from_plate(tree, node, wells, outline=outline)], [well.path for well in wells], flavour)
-    names = await tree.children(node)
-    listing = await tree.listing(node.path)
-    if inherited and not node.flavour and listing and not set(listing.files).isdisjoint({*DOCUMENTS} - {".zgroup"}):
-        return await inspect(tree, await tree.node(node.path), None, outline=outline)  # of another format
-    levels = await tree.numbered(node, "s") if names is None and flavour else names or []
-    if pyramid_of_levels := await assemble.from_levels(tree, node, levels):
-        return Contents([pyramid_of_levels], [n for n in levels if not assemble.LEVEL_NAME.fullmatch(n)], flavour)
-    # The N5 copy of a dataset may lie differently from its zarr copy, so the two are never listed together.
-    twins = {name[:-5] + ".n5" for name in levels if name.endswith(".zarr")}
-    # Scenes keep deformation fields here.
-    return Contents(
-        [], [n for n in levels if n not in twins and n != "coordinateTransformations"], flavour, names is None
-    )
-
-
-async def _has_labels(tree: Tree, node: Node, *, outline: bool) -> bool:
-    if not outline or node.flavour == "n5" or "labels" in node.path[len(tree.path) :].split("/"):
-        return False
-    try:
-        return (await tree.group(join(node.path, "labels"), node.flavour)).flavour is not None
-    except OmeRegionsError:
-        return True  # visiting it reports the fault, and leaves the image alone
-
-
-async def inspect_path(tree: Tree, path: str, inherited: Flavour | None, *, outline: bool) -> Contents:
-    folder, name = posixpath.split(path)
-    if extra := assemble.EXTRA_MULTISCALE.fullmatch(name):
-        node = await tree.node(folder, inherited)
-        if int(extra[1]) < len(multiscales_of(node.attributes, Fields())):
-            return Contents([await assemble.from_multiscale(tree, node, int(extra[1]), outline=outline)])
-    node = await tree.node(path, inherited)
-    if name == "all" and (crop := await tree.parent(node)) and ground_truth_classes(crop.attributes) is not None:
-        node = crop  # only the crop says what its values mean
-    if node.array is not None and inherited is None and (level := await _level_of_parent(tree, node)):
-        return Contents([level])
-    return await inspect(tree, node, inherited, outline=outline)
-
-
-async def _level_of_parent(tree: Tree, node: Node) -> Pyramid | None:
-    """An array that was opened by its own path takes its geometry from the pyramid that it is a level of."""
-    above = await tree.parent(node)
-    for distance in range(2):  # some writers put each level in a group of its own
-        if above is None:
-            break
-        count = len(multiscales_of(above.attributes, Fields()))
-        for number in range(count):
-            if level := assemble.single_level(await assemble.from_multiscale(tree, above, number), node.path):
-                return level
-        if not count and not distance and assemble.LEVEL_NAME.fullmatch(posixpath.basename(node.path)):
-            names = await tree.children(above) or await tree.numbered(above, "s")
-            if pyramid := await assemble.from_levels(tree, above, names):
-                return assemble.single_level(pyramid, node.path)
-        above = await tree.parent(above)
-    return None
-
-
-@dataclass
 class Survey:
     entries: list[Entry] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
@@ -174,33 +85,35 @@ async def survey(
     on_entry: Callable[[Entry], None] | None = None,
 ) -> Survey:
     """Walk down from `top`. With `images_only`, `labels` groups are left out, and so is any depth that would
-    take the walk past `enough` groups once an image has been found."""
+    take the walk past `enough` groups once an image has been found. `on_entry` runs on the I/O loop."""
     result = Survey()
     seen = {tree.store.identity(top)}
 
-    async def visit(path: str, flavour: Flavour | None) -> tuple[list[Entry], list[tuple[str, Flavour | None]]]:
-        place = tree.store.name(path)
+    async def visit(path: str, flavour: Flavour | None) -> tuple[Entry | None, list[tuple[str, Flavour | None]]]:
+        place = Place(tree, path, flavour, outline=True)
         try:
-            contents = await inspect_path(tree, path, flavour, outline=True)
+            contents = await inspect(place)
         except OmeRegionsError as error:
             result.errors.append(error)
             result.findings.append(Finding("unreadable", "", str(error)))
-            return [], []
-        if contents.unlisted:
+            return None, []
+        if contents.children is None:
             message = "The server cannot list this folder. Type the full path of a pyramid in it."
-            result.findings.append(Finding("cannot-list", place, message))
-            result.errors.append(SourceError(f"{place}: {message}"))
-        entries = [Entry(path[len(top) :].lstrip("/"), _role(pyramid), pyramid) for pyramid in contents.pyramids]
-        if on_entry:
-            for entry in entries:
+            result.findings.append(Finding("cannot-list", tree.store.name(path), message))
+            result.errors.append(SourceError(f"{tree.store.name(path)}: {message}"))
+        entry = None
+        if contents.pyramid:
+            entry = Entry(path[len(top) :].lstrip("/"), _role(contents.pyramid), contents.pyramid)
+            if on_entry:
                 on_entry(entry)
         children = []
-        for name in contents.children:
+        for name in contents.children or ():
             if (child := tree.inside(path, name)) is None:
-                result.findings.append(Finding("path-leaves", place, f"It names {name!r}, outside the container."))
+                message = f"It names {name!r}, outside the container."
+                result.findings.append(Finding("path-leaves", tree.store.name(path), message))
             else:
-                children.append((child, contents.flavour))
-        return entries, children
+                children.append((child, place.flavour))
+        return entry, children
 
     frontier: list[tuple[str, Flavour | None]] = [(top, None)]
     visited = 0
@@ -208,7 +121,7 @@ async def survey(
         room = max_groups - visited
         visits = await map_bounded(lambda item: visit(*item), frontier[:room], tree.store.slots)
         visited += len(visits)
-        result.entries += [entry for entries, _ in visits for entry in entries]
+        result.entries += [entry for entry, _ in visits if entry]
         overflow, frontier = frontier[room:], []
         for path, flavour in (child for _, children in visits for child in children):
             if images_only and posixpath.basename(path).casefold() == "labels":
@@ -231,6 +144,4 @@ def _role(pyramid: Pyramid) -> Role:
     if pyramid.kind == "crop" or pyramid.legend.unknown is not None:
         return "ground truth"
     parts = pyramid.address.path.casefold().split("/")[-5:] if pyramid.address else []
-    return (
-        "predictions" if pyramid.is_labels or assemble.is_prediction(pyramid.name) or "inference" in parts else "images"
-    )
+    return "predictions" if pyramid.is_labels or is_prediction(pyramid.name) or "inference" in parts else "images"

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 from collections.abc import Mapping
 from typing import Any
 
 from napari_ome_regions.catalog.container import Container
+from napari_ome_regions.catalog.detection import detect_marked
 from napari_ome_regions.catalog.discovery import Entry
-from napari_ome_regions.catalog.tree import CONTAINER_SUFFIX, DOCUMENTS, Tree
+from napari_ome_regions.catalog.drivers.driver import FileDriver, Place
+from napari_ome_regions.catalog.drivers.known import file_suffixes, format_names, marking_documents
+from napari_ome_regions.catalog.tree import CONSOLIDATED, CONTAINER_SUFFIX, DOCUMENTS, Tree
 from napari_ome_regions.errors import (
     AccessDeniedError,
     ReadError,
@@ -19,6 +23,7 @@ from napari_ome_regions.storage.address import Address, join, parse_address, unw
 from napari_ome_regions.storage.loop import Cancel, run
 from napari_ome_regions.storage.stores.access import Access
 from napari_ome_regions.storage.stores.connection import connect
+from napari_ome_regions.storage.stores.store import Listing
 
 Source = str | os.PathLike[str] | Address
 Options = Mapping[str, Any] | None
@@ -29,7 +34,7 @@ def address_of(source: Source) -> Address:
     if isinstance(source, str) and ("://" in source or not os.path.exists(source)):
         source = links.plain_address(unwrap(source))
     address = source if isinstance(source, Address) else parse_address(source)
-    return address.parent if address.name in (*DOCUMENTS, ".zmetadata") else address
+    return address.parent if address.name in (*DOCUMENTS, CONSOLIDATED) else address
 
 
 def locate(source: Source, storage_options: Options, cancel: Cancel | None) -> Container:
@@ -41,39 +46,53 @@ def locate(source: Source, storage_options: Options, cancel: Cancel | None) -> C
 
 
 async def _locate(tree: Tree) -> Tree:
-    """Check that something is there, and step from a dataset's prefix into its container, zarr before N5."""
-    address = tree.store.address.at(tree.path)
+    """Check that something is there, and step from a dataset's prefix into its container."""
+    address, place = tree.store.address.at(tree.path), Place(tree, tree.path)
     denied = None
     try:
-        node = await tree.node(tree.path)
-        if node.flavour or address.name.startswith("multiscale["):
+        driver = await detect_marked(place)
+        if isinstance(driver, FileDriver):
+            return Tree(tree.connection, tree.path, file=driver.file.path)
+        if driver or (await place.node()).flavour:
             return tree
     except AccessDeniedError as error:  # also what a bucket that may not be listed says of a bare prefix
         denied = error
     listing = await tree.listing(tree.path)
-    names = [f"{address.name}.zarr", f"{address.name}.n5"]
-    others = (
-        [name for name in listing.folders if CONTAINER_SUFFIX.search(name) and name not in names] if listing else []
-    )
-    for name in [] if others or CONTAINER_SUFFIX.search(address.name) else names:
+    if place.name in marking_documents() and not (listing and (listing.folders or listing.files)):
+        return await _locate(Tree(tree.connection, address.parent.path))
+    if inner := await _container_inside(tree, listing):
+        return inner
+    if listing and (listing.folders or any(name.lower().endswith(file_suffixes()) for name in listing.files)):
+        return tree
+    if denied:
+        raise denied
+    *others, last = format_names()
+    formats = f"{', '.join(others)} or {last}"
+    if listing is None:
+        raise SourceError(
+            f"Nothing was found at {address}: it has no {formats} metadata, and the server cannot list it. "
+            "Type the full path of a pyramid."
+        )
+    if listing.files or (address.is_local and await asyncio.to_thread(os.path.exists, str(address))):
+        raise SourceError(f"{address} is not {formats}: it has none of {', '.join(marking_documents())}.")
+    raise SourceError(f"{address} does not exist. Check the path.")
+
+
+async def _container_inside(tree: Tree, listing: Listing | None) -> Tree | None:
+    """The container that is named after a dataset's folder, zarr before N5, unless there are others beside it."""
+    dataset = tree.store.address.at(tree.path).name
+    names = [f"{dataset}.zarr", f"{dataset}.n5"]
+    others = [name for name in listing.folders if name not in names] if listing else []
+    if any(CONTAINER_SUFFIX.search(name) for name in (dataset, *others)):
+        return None
+    for name in names:
         inner = Tree(tree.connection, join(tree.path, name))
         try:
             if name in listing.folders if listing else (await inner.node(inner.path)).flavour:
                 return inner
         except AccessDeniedError:
             continue
-    if denied and not (listing and listing.folders):
-        raise denied
-    if listing and listing.folders:
-        return tree
-    if listing is None:
-        raise SourceError(
-            f"Nothing was found at {address}: it has no zarr or N5 metadata, and the server cannot list it. "
-            "Type the full path of a pyramid."
-        )
-    if listing.files or (address.is_local and os.path.exists(str(address))):
-        raise SourceError(f"{address} is not zarr or N5: it has no zarr.json, .zattrs, .zgroup or attributes.json.")
-    raise SourceError(f"{address} does not exist. Check the path.")
+    return None
 
 
 def candidates(container: Container, cancel: Cancel | None) -> tuple[tuple[Entry, ...], set[str]]:

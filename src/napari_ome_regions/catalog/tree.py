@@ -19,6 +19,7 @@ from napari_ome_regions.storage.stores.store import Listing
 from napari_ome_regions.text import natural_order
 
 DOCUMENTS = ("zarr.json", ".zattrs", ".zarray", ".zgroup", "attributes.json")
+CONSOLIDATED = ".zmetadata"
 CONTAINER_SUFFIX = re.compile(r"(\.ome)?\.(zarr[23]?|zr|n5|ozx)(\.zip)?$|\.zip$", re.IGNORECASE)
 
 _SIBLINGS: dict[Flavour | None, tuple[str, ...]] = {
@@ -48,12 +49,16 @@ class Node:
 
 
 class Tree:
-    def __init__(self, connection: Connection, path: str) -> None:
+    def __init__(self, connection: Connection, path: str, *, file: str | None = None) -> None:
+        """`file` is the file that `path` is or lies in, for a format that is one. It is then the container."""
         self.connection, self.store = connection, connection.store
         self.path = path
         """What the user opened."""
         parts = path.split("/")
         self._suffixed = ["/".join(parts[:n]) for n, part in enumerate(parts, 1) if CONTAINER_SUFFIX.search(part)]
+        if file:
+            self._suffixed = [file]
+        self._file = file
         self._documents: dict[str, Attributes | None] = {}
         self._listings: dict[str, Listing | None] = {}
         self._consolidated: dict[str, dict[str, list[str]]] = {}
@@ -155,7 +160,7 @@ class Tree:
         """Consolidated metadata goes stale, so it only ever stands in for a listing, never for a node's own files."""
         for top in dict.fromkeys([self.path, *self._suffixed[::-1]]):
             if top not in self._consolidated:
-                documents = await gather(self.document(join(top, name)) for name in (".zmetadata", "zarr.json"))
+                documents = await gather(self.document(join(top, name)) for name in (CONSOLIDATED, "zarr.json"))
                 children: dict[str, dict[str, None]] = {}
                 for relative in (item for document in documents for item in groups.consolidated_paths(document or {})):
                     inner = resolve(top, relative, top) or top
@@ -195,6 +200,8 @@ class Tree:
 
     def dataset_name(self, path: str) -> str:
         """The name of the innermost container around `path`, or else of what was opened, without its suffix."""
+        if self._file:
+            return posixpath.splitext(posixpath.basename(self._file))[0]
         named = [part for part in path.split("/") if CONTAINER_SUFFIX.search(part)]
         return self.name_of(named[-1] if named else self.path)
 

@@ -90,7 +90,8 @@ def route(
         declared = [(declaration.path, name) for name in declared_systems(declaration.content, fields)]
         systems |= dict(zip(declared, declared_systems(declaration.content, fields).values(), strict=True))
         is_scene = fields.get(declaration.content, "datasets") is None
-        worlds += declared[:1] * (is_scene or declaration is own)
+        if is_scene or declaration is own:
+            worlds += declared[:1]
         found = []
         for step in fields.objects(fields.get(declaration.content, "coordinateTransformations")):
             ends = [_reference(fields.get(step, end), declaration.path, fields) for end in ("input", "output")]

@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
-from napari_ome_regions.arrays.chunked import ChunkedVoxels
 from napari_ome_regions.arrays.derived import ClassMask, Composed
-from napari_ome_regions.catalog.assemble import from_multiscale
+from napari_ome_regions.catalog.assemble import path_of
+from napari_ome_regions.catalog.drivers.driver import Driver, Place
+from napari_ome_regions.catalog.drivers.multiscales import open_multiscale
 from napari_ome_regions.catalog.tree import Node, Tree
 from napari_ome_regions.errors import MetadataError
 from napari_ome_regions.formats import cellmap
@@ -21,11 +23,31 @@ from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.storage.loop import gather
 
 
-async def _member(tree: Tree, crop: Node, name: str, *, outline: bool) -> Pyramid | None:
-    if (path := tree.inside(crop.path, name)) is None:
+class GroundTruth(Driver):
+    def __init__(self, place: Place, node: Node, classes: Sequence[str]) -> None:
+        super().__init__(place)
+        self._node, self._classes = node, classes
+
+    @classmethod
+    async def detect(cls, place: Place) -> Self | None:
+        nodes = [await place.node()]
+        if place.name == "all" and (above := await place.tree.parent(nodes[0])):
+            nodes.insert(0, above)  # only the group above says what its values mean
+        for node in nodes:
+            classes = cellmap.ground_truth_classes(node.attributes)
+            if classes is not None and node.array is None and not is_image(node.attributes):
+                return cls(place, node, classes)
         return None
-    node = await tree.described(path, crop.flavour)
-    return await from_multiscale(tree, node, outline=outline) if is_image(node.attributes) else None
+
+    async def open(self) -> Pyramid:
+        return await _open(self.tree, self._node, self._classes, outline=self.place.outline)
+
+
+async def _member(tree: Tree, group: Node, name: str, *, outline: bool) -> Pyramid | None:
+    if (path := tree.inside(group.path, name)) is None:
+        return None
+    node = await tree.described(path, group.flavour)
+    return await open_multiscale(tree, node, outline=outline) if is_image(node.attributes) else None
 
 
 def _as_ground_truth(tree: Tree, node: Node, member: Pyramid, classes: Sequence[str], *, every_class: bool) -> Pyramid:
@@ -34,7 +56,7 @@ def _as_ground_truth(tree: Tree, node: Node, member: Pyramid, classes: Sequence[
     return replace(member.as_kind("labels"), kind="crop", legend=legend).opened_as(address.name, address=address)
 
 
-async def from_ground_truth(tree: Tree, node: Node, classes: Sequence[str], *, outline: bool = False) -> Pyramid:
+async def _open(tree: Tree, node: Node, classes: Sequence[str], *, outline: bool) -> Pyramid:
     """Its `all` pyramid, or else its classes composed. An outline has the geometry of whichever answers first."""
     if outline:
         for names in (["all", *classes[:1]], classes[1:]):
@@ -47,8 +69,8 @@ async def from_ground_truth(tree: Tree, node: Node, classes: Sequence[str], *, o
     if not members:
         raise MetadataError(f"{tree.store.name(node.path)} is a crop, but none of its classes is stored.")
     first = min(members.values(), key=lambda member: len(member.levels))
-    crop = _as_ground_truth(tree, node, first, classes, every_class=False)
-    values = {name: value for value, name in crop.legend.names.items()}
+    truth = _as_ground_truth(tree, node, first, classes, every_class=False)
+    values = {name: value for value, name in truth.legend.names.items()}
     painted = [name for name in sorted(members, key=lambda name: -cellmap.breadth(name, classes)) if name in values]
     occupied = [name for name in painted if not await _is_empty(tree, node, members[name])]
 
@@ -62,17 +84,17 @@ async def from_ground_truth(tree: Tree, node: Node, classes: Sequence[str], *, o
         return level.but(voxels=Composed(masks, level.voxels, dtype, cellmap.UNKNOWN))
 
     if len({member.grid.axes for member in members.values()}) > 1:
-        raise MetadataError(f"The classes of {crop.source} have different axes. Open them one by one.")
-    crop = replace(crop, levels=tuple(map(compose, crop.levels))).opened_as(crop.name, format="")
+        raise MetadataError(f"The classes of {truth.source} have different axes. Open them one by one.")
+    truth = replace(truth, levels=tuple(map(compose, truth.levels))).opened_as(truth.name, format="")
     if absent := [name for name in classes if name not in members]:
-        return crop.noting("absent-class", f"These classes are declared, but not stored: {', '.join(absent)}.")
-    return crop
+        return truth.noting("absent-class", f"These classes are declared, but not stored: {', '.join(absent)}.")
+    return truth
 
 
-async def _is_empty(tree: Tree, crop: Node, member: Pyramid) -> bool:
+async def _is_empty(tree: Tree, group: Node, member: Pyramid) -> bool:
     """Most classes of a crop are absent throughout, and say so."""
-    finest = member.levels[0].voxels
-    if not isinstance(finest, ChunkedVoxels):
+    finest = member.levels[0]
+    if (path := path_of(finest)) is None:
         return False
-    node = await tree.array(finest.source.address.path, crop.flavour, attributes=True)
+    node = await tree.array(path, group.flavour, attributes=True)
     return cellmap.count_of(node.attributes, "absent") == math.prod(finest.shape)

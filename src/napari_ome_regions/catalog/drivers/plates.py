@@ -4,14 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Self
 
 from napari_ome_regions.arrays.derived import Mosaic
-from napari_ome_regions.catalog.assemble import from_multiscale
+from napari_ome_regions.catalog.drivers.driver import Driver, Place
+from napari_ome_regions.catalog.drivers.multiscales import open_multiscale
 from napari_ome_regions.catalog.tree import Node, Tree
 from napari_ome_regions.errors import MetadataError
-from napari_ome_regions.formats.groups import Well, is_image, listed_fields
+from napari_ome_regions.formats.groups import Well, is_image, listed_fields, wells_of
 from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.storage.loop import gather
+
+
+class Plate(Driver):
+    def __init__(self, place: Place, wells: Sequence[Well]) -> None:
+        super().__init__(place)
+        self._wells = wells
+
+    @classmethod
+    async def detect(cls, place: Place) -> Self | None:
+        wells = wells_of((await place.node()).attributes)
+        return cls(place, wells) if wells else None
+
+    async def children(self) -> list[str]:
+        return [well.path for well in self._wells]
+
+    async def open(self) -> Pyramid:
+        return await _overview(self.tree, await self.place.node(), self._wells, outline=self.place.outline)
 
 
 async def _first_field(tree: Tree, plate: Node, well: Well, *, outline: bool) -> Pyramid | str:
@@ -22,13 +41,13 @@ async def _first_field(tree: Tree, plate: Node, well: Well, *, outline: bool) ->
             if path := tree.inside(path, names[0] if names else "0"):
                 node = await tree.described(path, plate.flavour)
                 if is_image(node.attributes):
-                    return await from_multiscale(tree, node, outline=outline, array_attributes=False)
+                    return await open_multiscale(tree, node, outline=outline, array_attributes=False)
     except MetadataError as error:
         return f"{well.path} ({error})"
     return well.path
 
 
-async def from_plate(tree: Tree, node: Node, wells: Sequence[Well], *, outline: bool = False) -> Pyramid:
+async def _overview(tree: Tree, node: Node, wells: Sequence[Well], *, outline: bool) -> Pyramid:
     found = await gather(_first_field(tree, node, well, outline=outline) for well in wells)
     fields = {
         (well.row, well.column): item for well, item in zip(wells, found, strict=True) if isinstance(item, Pyramid)
