@@ -143,6 +143,27 @@ def test_a_search_can_be_cancelled(cell, serve):
         container.find(cancel=cancel)
 
 
+def test_a_callback_may_open_what_was_found(cell, python):
+    code = """
+import faulthandler, sys, napari_ome_regions as omr
+faulthandler.dump_traceback_later(60, exit=True)
+container = omr.open_container(sys.argv[1])
+container.find(on_entry=lambda entry: print(entry.path, container.open(entry.path).kind))
+"""
+    assert sorted(tuple(line.split()) for line in python(code, cell).stdout.splitlines()) == sorted(CONTENTS)
+
+
+def test_a_callback_hears_early_and_can_stop_the_search(cell, serve):
+    server, cancel, heard = serve(cell.parent), omr.Cancel(), []
+    server.fault = lambda request: "silent" if "crop1" in request.path else None
+    container = omr.open_container(f"{server.url}/{cell.name}")
+    with pytest.raises(ZeroDivisionError):
+        container.find(on_entry=lambda entry: 1 / 0)
+    with pytest.raises(omr.CancelledError):
+        container.find(on_entry=lambda entry: heard.append(entry.path) or cancel.cancel(), cancel=cancel)
+    assert heard == [stores.EM]
+
+
 @pytest.mark.parametrize("ending", ["", "/", "/.zattrs", "/.zgroup", "/recon-1", f"/{stores.EM}/.zattrs"])
 def test_any_way_in_leads_to_the_image(cell, ending):
     assert omr.open_pyramid(f"{cell}{ending}").levels[0].shape == stores.EM_SHAPE

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import posixpath
+import queue
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from napari_ome_regions.catalog.detection import inspect
@@ -19,7 +21,7 @@ from napari_ome_regions.pyramids.placement import choose_image, fit_to, needs_im
 from napari_ome_regions.pyramids.pyramid import Pyramid, VoxelSize
 from napari_ome_regions.pyramids.recipe import Kind
 from napari_ome_regions.storage.address import Address, join
-from napari_ome_regions.storage.loop import Cancel, gather, run
+from napari_ome_regions.storage.loop import WAIT_SLICE_SECONDS, Cancel, gather, run
 from napari_ome_regions.text import plain
 
 _ENOUGH_GROUPS = 16
@@ -57,9 +59,12 @@ class Container:
         """Every image, label pyramid and crop, shallowest first.
 
         `region` keeps those that reach into it, and `annotates` the crops that have that class. `on_entry` is called
-        from another thread as each is found.
+        on the caller's thread as each is found, and the search goes on meanwhile.
         """
-        found = run(self._find(max_depth, max_groups, on_entry), cancel)
+        if on_entry:
+            found = self._find_reporting(max_depth, max_groups, on_entry, cancel or Cancel())
+        else:
+            found = run(self._find(max_depth, max_groups, None), cancel)
         self.findings = tuple(found.findings)
         if not found.entries and found.errors:
             raise found.errors[0]
@@ -73,6 +78,28 @@ class Container:
     def crops(self, region: Region | None = None, annotates: str | None = None) -> list[Entry]:
         """The ground-truth crops that reach into `region` and annotate the class `annotates`."""
         return [entry for entry in self.find(region=region, annotates=annotates) if entry.kind == "crop"]
+
+    def _find_reporting(
+        self, max_depth: int, max_groups: int, on_entry: Callable[[Entry], None], cancel: Cancel
+    ) -> Survey:
+        """A callback may block, or call us, so it must not run on the I/O loop."""
+        entries: queue.SimpleQueue[Entry | None] = queue.SimpleQueue()
+        stop = Cancel()
+        with ThreadPoolExecutor(1) as thread:
+            try:
+                search = thread.submit(run, self._find(max_depth, max_groups, entries.put), stop)
+                search.add_done_callback(lambda _: entries.put(None))
+                while True:
+                    cancel.check()
+                    try:
+                        entry = entries.get(timeout=WAIT_SLICE_SECONDS)
+                    except queue.Empty:
+                        continue
+                    if entry is None:
+                        return search.result()
+                    on_entry(entry)
+            finally:
+                stop.cancel()
 
     async def _find(self, max_depth: int, max_groups: int, on_entry: Callable[[Entry], None] | None) -> Survey:
         found = await survey(
