@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bz2
 import lzma
+import sys
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,10 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from napari_ome_regions.formats.expansion import TOO_LARGE, decode_within
+
 Bytes = bytes | memoryview
 
-_STREAMS = ("gzip", "zlib", "bz2", "lzma")
-_FRAMED = ("zstd", "blosc", "lz4")
+_STREAMS = ("gzip", "zlib", "bz2", "lzma", "zstd")
+_FRAMED = ("blosc", "lz4")
 _FILTERS = (
     *("adler32", "astype", "bitround", "crc32", "crc32c", "delta", "fixedscaleoffset", "fletcher32"),
     *("jenkins_lookup3", "packbits", "pcodec", "quantize", "shuffle", "zfpy"),
@@ -65,50 +68,74 @@ class Codec:
             raise ValueError("it is empty")
         limit = size if exact else 8 * size + 2**16
         try:
+            if self.name == "zstd" and _zstd_frame_bytes(data) == limit:  # the usual case, without a second copy
+                from numcodecs import zstd
+
+                zstd.decompress(data, out := np.empty(limit, np.uint8))
+                return out.data
             if self.name in _STREAMS:
                 return self._inflate(data, limit)
             if self.name in _FRAMED:
-                return self._unframe(data, size, limit)
-            return np.ascontiguousarray(self._make().decode(data)).reshape(-1).view(np.uint8).data
+                return self._unframe(data, limit)
+            decoded = decode_within(self.name, self._make(), data, limit)
+            return np.ascontiguousarray(decoded).reshape(-1).view(np.uint8).data
         except Exception as error:  # each library has its own error types for bad input
             raise ValueError(f"{self.name} cannot decode it ({error})") from None
 
     def _inflate(self, data: Bytes, limit: int) -> bytes:
         pieces = []
-        while len(data) and limit >= 0:  # gzip and bzip2 allow several streams in a row
-            stream: Any
-            if self.name == "lzma":
-                stream = lzma.LZMADecompressor(self.config.get("format", 0), filters=self._raw_filters())
-            else:
-                stream = bz2.BZ2Decompressor() if self.name == "bz2" else zlib.decompressobj(zlib.MAX_WBITS | 32)
+        while len(data):  # gzip, bzip2 and zstd allow several streams in a row
+            stream = self._decompressor(limit)
             pieces.append(stream.decompress(data, limit + 1))
             limit -= len(pieces[-1])
-            if not stream.eof:
-                raise ValueError("it is larger than a chunk" if limit < 0 else "it is cut short")
+            if limit < 0 or not stream.eof:
+                raise ValueError(TOO_LARGE if limit < 0 else "it is cut short")
             data = stream.unused_data.lstrip(b"\0")
         return b"".join(pieces)
+
+    def _decompressor(self, limit: int) -> Any:
+        if self.name == "zstd":
+            return _zstd_decompressor(limit)
+        if self.name == "lzma":
+            return lzma.LZMADecompressor(self.config.get("format", 0), filters=self._raw_filters())
+        return bz2.BZ2Decompressor() if self.name == "bz2" else zlib.decompressobj(zlib.MAX_WBITS | 32)
 
     def _raw_filters(self) -> Any:
         return self.config.get("filters") if self.config.get("format") == lzma.FORMAT_RAW else None
 
-    def _unframe(self, data: Bytes, size: int, limit: int) -> Bytes:
-        from numcodecs import blosc, lz4, zstd
+    def _unframe(self, data: Bytes, limit: int) -> Bytes:
+        from numcodecs import blosc, lz4
 
         # These libraries allocate whatever a header asks for, and blosc reads as far as its header says.
         if len(data) < 5 or (self.name == "blosc" and max(16, int.from_bytes(data[12:16], "little")) > len(data)):
             raise ValueError("it is cut short")
-        header = {"blosc": data[4:8], "lz4": data[:4]}.get(self.name) or _zstd_size_field(data)
-        declared = int.from_bytes(header, "little") + 256 * (len(header) == 2) if header else size
+        declared = int.from_bytes(data[4:8] if self.name == "blosc" else data[:4], "little")
         if declared > limit:
-            raise ValueError("it is larger than a chunk")
+            raise ValueError(TOO_LARGE)
         out = np.empty(declared, np.uint8)
-        {"blosc": blosc, "lz4": lz4, "zstd": zstd}[self.name].decompress(data, out)
+        (blosc if self.name == "blosc" else lz4).decompress(data, out)
         return out.data
 
 
-def _zstd_size_field(data: Bytes) -> Bytes:
-    """The Frame_Content_Size field (RFC 8878, 3.1.1.1), which streaming writers leave out."""
+def _zstd_decompressor(limit: int) -> Any:
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+
+    # By default it refuses windows over 2**27 bytes, which a larger chunk may have.
+    window = min(max(27, limit.bit_length()), 31)
+    return zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: window})
+
+
+def _zstd_frame_bytes(data: Bytes) -> int | None:
+    """The Frame_Content_Size of the first frame (RFC 8878, 3.1.1.1), which streaming writers leave out."""
+    if len(data) < 5 or data[:4] != b"\x28\xb5\x2f\xfd":
+        return None
     descriptor = data[4]
     single_segment = descriptor >> 5 & 1
     start = 6 - single_segment + (0, 1, 2, 4)[descriptor & 3]
-    return data[start : start + (single_segment, 2, 4, 8)[descriptor >> 6]]
+    stated = data[start : start + (single_segment, 2, 4, 8)[descriptor >> 6]]
+    if not stated:
+        return None
+    return int.from_bytes(stated, "little") + (256 if len(stated) == 2 else 0)

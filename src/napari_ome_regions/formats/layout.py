@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 import struct
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -96,9 +97,11 @@ class ArrayLayout:
         if mode:
             kind = {1: "varlength", 2: "object"}.get(mode, "unknown")
             raise ValueError(f"its N5 block mode is {mode} ({kind}), and only the default mode is supported")
-        # Blocks at the far edges may be stored short, or padded to the full size.
-        needed = [min(c, n - i * c) for c, n, i in zip(self.chunks, self.shape, index, strict=True)]
         shape = tuple(sizes[::-1])
-        if ndim != len(shape) or not all(a <= b <= c for a, b, c in zip(needed, shape, self.chunks, strict=True)):
+        if ndim != len(shape) or any(map(operator.gt, shape, self.chunks)):
             raise ValueError(f"its header says {format_shape(shape)}, but blocks are {format_shape(self.chunks)}")
-        return replace(self.packing, shape=shape).unpack(memoryview(data)[header.size :])
+        block = replace(self.packing, shape=shape).unpack(memoryview(data)[header.size :])
+        # A block may be shorter than its place, as when the array has grown since. tensorstore reads the rest as 0.
+        place = [min(c, n - i * c) for c, n, i in zip(self.chunks, self.shape, index, strict=True)]
+        lacking = [(0, max(0, needed - size)) for needed, size in zip(place, shape, strict=True)]
+        return np.pad(block, lacking) if any(map(any, lacking)) else block
