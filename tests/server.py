@@ -171,7 +171,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def bucket_page(self, bucket, query):
         prefix, start = query.get("prefix", ""), int(query.get("continuation-token", 0))
+        name = prefix.rpartition("/")[2]
+        prefix = prefix.removesuffix(name)
         items = sorted((bucket / prefix).iterdir()) if (bucket / prefix).is_dir() else []
+        items = [item for item in items if item.name.startswith(name)]
         rows = [
             f"<CommonPrefixes><Prefix>{html.escape(prefix + item.name)}/</Prefix></CommonPrefixes>"
             if item.is_dir()

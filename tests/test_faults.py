@@ -1,9 +1,11 @@
 """One contract for every store: the right pixels or an error, through each way of reading."""
 
+import asyncio
 import contextlib
 import itertools
 import os
 import random
+import selectors
 import shutil
 import ssl
 import threading
@@ -15,10 +17,12 @@ import stores
 import trustme
 import zarr
 from stores import SPARSE as DATA
+from yarl import URL
 
 import napari_ome_regions as omr
 from napari_ome_regions.cli.main import main
 from napari_ome_regions.storage.stores import client
+from napari_ome_regions.storage.stores.sockets import sockets_of
 
 LAYOUTS = {"v2": "a.zarr", "sharded": "b.zarr", "n5": "c.n5", "zip": "d.zarr.zip"}
 
@@ -112,8 +116,37 @@ def test_a_lasting_fault_is_an_error_and_is_not_cached(remote, impatient, tmp_pa
     np.testing.assert_array_equal(by_planes(image, tmp_path), DATA)
 
 
-def test_the_retry_rules_end_within_30_seconds():
-    assert client.RETRY_SECONDS + client.STALL_SECONDS < 30
+class SkippingSelector(selectors.DefaultSelector):
+    """Where a loop would sleep, its clock jumps ahead instead."""
+
+    now = 0.0
+
+    def select(self, timeout=None):
+        events = super().select(None if timeout is None else min(timeout, 0.2))
+        if not events:
+            self.now += timeout or 0
+        return events
+
+
+@pytest.mark.parametrize("pause", [None, 19, 60])
+def test_the_retry_rules_end_within_30_seconds(folder, serve, pause):
+    """With the real limits. The worst case is a stall in an attempt that starts just in time."""
+    server = serve(folder)
+    server.fault = lambda _: (503, {"Retry-After": pause}, b"") if pause and len(server.log) == 1 else "silent"
+    selector = SkippingSelector()
+
+    class Loop(asyncio.SelectorEventLoop):
+        def time(self):
+            return selector.now
+
+    async def read():
+        with pytest.raises(omr.ReadError, match="pause of 60 s" if pause == 60 else "sent nothing"):
+            await client.Client().get(URL(server.url), "it", 0, {})
+        await sockets_of(asyncio.get_running_loop()).close()
+
+    with asyncio.Runner(loop_factory=lambda: Loop(selector)) as runner:
+        runner.run(read())
+    assert (0 if pause == 60 else 20) <= selector.now < 30
 
 
 @pytest.fixture

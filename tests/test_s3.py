@@ -5,7 +5,9 @@ import os
 import pickle
 import subprocess
 import sys
+import threading
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 
 import boto3
 import numpy as np
@@ -14,7 +16,9 @@ import stores
 from server import free_port, wait_for
 
 import napari_ome_regions as omr
+from napari_ome_regions.catalog.sources import address_of
 from napari_ome_regions.storage.address import parse_address
+from napari_ome_regions.storage.stores import s3
 from napari_ome_regions.storage.stores.access import Access
 from napari_ome_regions.storage.stores.client import is_metadata_host
 from napari_ome_regions.storage.stores.s3 import S3Store
@@ -33,10 +37,10 @@ def start_moto(tmp_path_factory, acl):
     environment = {**os.environ, "MOTO_S3_DEFAULT_MAX_KEYS": "1"}  # so that every listing is paged
     process = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     wait_for(f"{url}/moto-api/")
-    s3 = boto3.client("s3", endpoint_url=url, **DUMMY)
-    s3.create_bucket(Bucket="data", ACL=acl)
+    client = boto3.client("s3", endpoint_url=url, **DUMMY)
+    client.create_bucket(Bucket="data", ACL=acl)
     for path, body in stores.listing_of(folder).items():
-        s3.put_object(Bucket="data", Key=path.relative_to(folder).as_posix(), Body=body, ACL=acl)
+        client.put_object(Bucket="data", Key=path.relative_to(folder).as_posix(), Body=body, ACL=acl)
     return url, process
 
 
@@ -161,3 +165,121 @@ def test_a_bucket_in_another_region_is_signed_for_there(tmp_path, serve, elsewhe
 def test_an_unknown_option_is_named():
     with pytest.raises(omr.SourceError, match="'secrte'"):
         pixels("s3://data/a.zarr", secrte="x")
+
+
+@pytest.fixture
+def signed(tmp_path, serve, monkeypatch):
+    """A bucket that wants a signature, and a place for an AWS config file."""
+    stores.write_image(tmp_path / "data/a.zarr", DATA)
+    server = serve(tmp_path, listing="s3")
+    server.fault = lambda request: None if "Authorization" in request.headers else 403
+    server.config = tmp_path / "config"
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(server.config))
+    return server
+
+
+def test_a_slow_renewal_of_credentials_holds_up_no_other_source(signed, monkeypatch):
+    from botocore.credentials import Credentials
+
+    image = omr.open_pyramid("s3://data/a.zarr", storage_options={"endpoint_url": signed.url, **DUMMY})
+    freeze, entered, released = Credentials.get_frozen_credentials, threading.Event(), threading.Event()
+
+    def slowly(credentials):
+        entered.set()
+        assert released.wait(20)
+        return freeze(credentials)
+
+    monkeypatch.setattr(Credentials, "get_frozen_credentials", slowly)
+    monkeypatch.setattr(s3, "time", type("Later", (), {"monotonic": lambda: 1e12}))
+    with ThreadPoolExecutor(1) as thread:
+        read = thread.submit(np.asarray, image.levels[0].data)
+        assert entered.wait(20)
+        np.testing.assert_array_equal(pixels(signed.folder / "data/a.zarr"), DATA)
+        released.set()
+        np.testing.assert_array_equal(read.result(), DATA)
+
+
+KEYS = "aws_access_key_id=dummy\naws_secret_access_key=dummy\nregion=fr-par\n"
+
+
+@pytest.mark.parametrize(
+    ("config", "options"),
+    [
+        ("[default]\n{keys}endpoint_url={url}", {}),
+        ("[profile lab]\n{keys}endpoint_url={url}", {"profile": "lab"}),
+        ("[default]\n{keys}services=mine\n[services mine]\ns3=\n  endpoint_url={url}", {}),
+    ],
+    ids=["default", "named", "services"],
+)
+def test_a_profile_gives_the_endpoint_and_the_region(signed, monkeypatch, config, options):
+    signed.config.write_text(config.format(keys=KEYS, url=signed.url))
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    assert S3Store(parse_address("s3://data"), Access(**options)).base() == f"{signed.url}/data"  # before any request
+    np.testing.assert_array_equal(pixels("s3://data/a.zarr", **options), DATA)
+    assert all("/fr-par/s3/" in request.headers["Authorization"] for request in signed.chunks)
+
+
+def test_a_region_that_is_not_named_like_those_of_aws_is_learnt(signed):
+    elsewhere = 400, {}, b"<Error><Code>AuthorizationHeaderMalformed</Code><Region>fr-par</Region></Error>"
+    signed.fault = lambda request: None if "/fr-par/s3/" in request.headers["Authorization"] else elsewhere
+    np.testing.assert_array_equal(pixels("s3://data/a.zarr", endpoint_url=signed.url, **DUMMY), DATA)
+
+
+@pytest.mark.parametrize("profile", ["endpoint_url=http://127.0.0.1:1\nregion=fr-par", "region=us-gov-west-1"])
+@pytest.mark.parametrize("options", [{}, {"profile": "default"}])
+@pytest.mark.parametrize(
+    ("source", "bucket"),
+    [
+        ("https://data.s3.eu-west-1.amazonaws.com/a.zarr", "data"),
+        ("https://s3.amazonaws.com/data/a.zarr", "data"),
+        ("https://openorganelle.janelia.org/datasets/jrc_hela-2", "janelia-cosem-datasets"),
+    ],
+)
+def test_a_profile_does_not_capture_what_is_at_aws(signed, monkeypatch, profile, options, source, bucket):
+    signed.config.write_text(f"[default]\n{profile}")
+    monkeypatch.delenv("AWS_ENDPOINT_URL")  # only names are made here; nothing is requested
+    address, access = address_of(source), Access(**options)
+    written = S3Store(address, access).name(address.path)
+    for again in (address, pickle.loads(pickle.dumps(address)), address_of(written)):
+        assert S3Store(again, access).base() == f"https://{bucket}.s3.amazonaws.com"
+    monkeypatch.setenv("AWS_ENDPOINT_URL", signed.url)
+    assert S3Store(address, access).base() == f"{signed.url}/{bucket}"
+
+
+@pytest.mark.parametrize(
+    ("source", "region", "host"),
+    [
+        ("s3://data", "eu-west-1", "s3.amazonaws.com"),
+        ("s3://data", "us-gov-west-1", "s3.us-gov-west-1.amazonaws.com"),
+        ("s3://data", "cn-north-1", "s3.cn-north-1.amazonaws.com.cn"),
+        ("https://data.s3.us-gov-east-1.amazonaws.com", "eu-west-1", "s3.us-gov-east-1.amazonaws.com"),
+    ],
+)
+def test_the_other_clouds_of_aws(signed, monkeypatch, source, region, host):
+    signed.config.write_text(f"[default]\nregion={region}")
+    monkeypatch.delenv("AWS_ENDPOINT_URL")  # only names are made here; nothing is requested
+    assert S3Store(parse_address(source), Access()).base() == f"https://data.{host}"
+
+
+def test_a_missing_profile_is_an_error_only_if_it_was_asked_for(signed, monkeypatch):
+    signed.config.write_text("[default]")
+    signed.fault = lambda request: None
+    monkeypatch.setenv("AWS_PROFILE", "gone")
+    np.testing.assert_array_equal(pixels("s3://data/a.zarr", endpoint_url=signed.url), DATA)
+    with pytest.raises(omr.AccessDeniedError, match="gone"):
+        pixels("s3://data/a.zarr", endpoint_url=signed.url, profile="gone")
+
+
+def test_the_requester_pays_only_on_request(signed):
+    def check(request):
+        agrees = request.headers.get("x-amz-request-payer") == "requester"
+        return None if agrees and "x-amz-request-payer" in request.headers["Authorization"] else 403
+
+    signed.fault = check
+    with pytest.raises(omr.AccessDeniedError, match="requester_pays"):
+        pixels("s3://data/a.zarr", endpoint_url=signed.url, **DUMMY)
+    assert not [request for request in signed.log if "x-amz-request-payer" in request.headers]
+    np.testing.assert_array_equal(
+        pixels("s3://data/a.zarr", endpoint_url=signed.url, requester_pays=True, **DUMMY), DATA
+    )
+    assert pickle.loads(pickle.dumps(Access(requester_pays=True))).requester_pays

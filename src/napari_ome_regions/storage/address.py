@@ -13,7 +13,7 @@ from urllib.request import url2pathname
 from napari_ome_regions.errors import SourceError
 
 _URL = re.compile(r"(?P<scheme>[a-zA-Z][a-zA-Z0-9+.-]+)://(?P<rest>.*)", re.DOTALL)
-_AWS_HOST = re.compile(r"(?:(?P<bucket>.+)\.)?s3(?:[.-][a-z0-9-]+){0,2}\.amazonaws\.com")
+_AWS_HOST = re.compile(r"(?:(?P<bucket>.+)\.)?(?P<host>s3(?:[.-][a-z0-9-]+){0,2}\.amazonaws\.com)")
 _NOT_A_NAME = re.compile(r"^[a-zA-Z]:$|[\0\ud800-\udc7f\udd00-\udfff]")
 """A Windows drive, or characters that no file name can hold."""
 _BUCKET = re.compile(r"\w[\w.-]*", re.ASCII)
@@ -32,15 +32,21 @@ class Address:
     """Not percent-encoded, with `/` between its parts and none around them."""
     query: str = field(default="", repr=False, compare=False)
     login: str = field(default="", repr=False, compare=False)
+    aws_host: str = field(default="", repr=False, compare=False)
+    """The S3 host, where a bucket was given by its HTTPS address at AWS."""
+    shows_host: bool = field(default=False, repr=False, compare=False)
+    """Whether that host is written out, because `s3://` would lead elsewhere."""
 
     def __str__(self) -> str:
         if self.is_local:
             return str(Path(self.host, self.path))
+        if self.shows_host:
+            return str(Address("https", self.aws_host, join(self.host, self.path)))
         path = self.path if self.scheme == "s3" else quote(self.path, errors="replace")
         return f"{self.scheme}://{self.host}/{path}".removesuffix("/")
 
-    def __reduce__(self) -> tuple[type[Address], tuple[str, str, str]]:
-        return Address, (self.scheme, self.host, self.path)
+    def __reduce__(self) -> tuple[type[Address], tuple[object, ...]]:
+        return Address, (self.scheme, self.host, self.path, "", "", self.aws_host, self.shows_host)
 
     def __deepcopy__(self, memo: object) -> Address:
         return self
@@ -154,7 +160,8 @@ def _web(scheme: str, rest: str) -> Address:
         raise SourceError("The URL has no valid host.")
     path = _tidy(unquote(url.path))
     if (aws := _AWS_HOST.fullmatch(host.lower())) and not url.query:
-        return _bucket(aws["bucket"], path) if aws["bucket"] else _bucket(*path.partition("/")[::2])
+        bucket = _bucket(aws["bucket"], path) if aws["bucket"] else _bucket(*path.partition("/")[::2])
+        return replace(bucket, aws_host=aws["host"])
     return Address(scheme, host.lower(), path, url.query, login)
 
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from napari_ome_regions.errors import AccessDeniedError, SourceError
+from napari_ome_regions.storage.address import Address
+from napari_ome_regions.storage.stores.profiles import Profile, resolve_profile
 
 _OTHER_NAMES = {
     "anon": "anonymous",
@@ -17,7 +19,10 @@ _OTHER_NAMES = {
     "access_key_id": "key",
     "secret_access_key": "secret",
     "session_token": "token",
+    "request_payer": "requester_pays",
 }
+_AT_AWS = ("janelia-cosem-datasets",)
+"""OpenOrganelle's bucket, which its pages and links name as s3://."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,7 @@ class Access:
     profile: str | None = None
     anonymous: bool = False
     instance_credentials: bool = False
+    requester_pays: bool = False
     key: str | None = field(default=None, repr=False)
     secret: str | None = field(default=None, repr=False)
     token: str | None = field(default=None, repr=False)
@@ -54,20 +60,25 @@ class Access:
             self.profile,
             self.anonymous,
             self.instance_credentials,
+            self.requester_pays,
         )
 
     @property
     def names_credentials(self) -> bool:
-        return not self.anonymous and bool(self.key or self.profile or self.instance_credentials)
+        return not self.anonymous and bool(self.key or self.profile or self.instance_credentials or self.requester_pays)
 
-    def endpoint(self) -> str | None:
-        """The server that stands in for AWS: from the options, the environment or the chosen profile."""
+    def endpoint(self, address: Address | None = None) -> str | None:
+        """The server that stands in for AWS: from the options or the environment, or for `address` from the profile."""
         url = self.endpoint_url or os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-        if not url and (profile := self.profile or os.environ.get("AWS_PROFILE")):
-            import botocore.session
-
-            url = botocore.session.Session().full_config["profiles"].get(profile, {}).get("endpoint_url")
+        if not url and address and not names_aws(address):
+            url = self.resolved(address).endpoint
         return url and (url if "://" in url else f"https://{url}")
+
+    def resolved(self, address: Address) -> Profile:
+        if address.host in _AT_AWS and not self.names_credentials:
+            return Profile()  # nothing in a profile bears on it, and botocore is slow to load
+        region = self.region or os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+        return resolve_profile(self.profile, region)
 
     def credentials(self) -> Any:
         """botocore's credentials from the standard places, or None. Blocks."""
@@ -86,3 +97,8 @@ class Access:
         except (BotoCoreError, ClientError) as error:
             raise AccessDeniedError(f"Access denied: the AWS credentials could not be loaded ({error}).") from None
         return credentials
+
+
+def names_aws(address: Address) -> bool:
+    """Whether an address means AWS itself, wherever a profile may lead."""
+    return bool(address.aws_host) or address.host in _AT_AWS

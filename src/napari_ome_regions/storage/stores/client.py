@@ -9,52 +9,37 @@ import asyncio
 import contextlib
 import functools
 import ipaddress
+import math
 import os
 import random
 import ssl
-import time
 import urllib.request
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
 
 import aiohttp
 import certifi
 from yarl import URL
 
 from napari_ome_regions.errors import ReadError
-from napari_ome_regions.storage.loop import at_exit
-from napari_ome_regions.storage.stores.store import Store
+from napari_ome_regions.storage.stores.rate_limits import pause_host, sit_out
+from napari_ome_regions.storage.stores.response import Response
+from napari_ome_regions.storage.stores.sockets import sockets_of
+from napari_ome_regions.storage.stores.store import is_bulk
 
 STALL_SECONDS = 8.0
 """How long a connection may deliver nothing. A slow link that delivers anything is never cut off."""
 RETRY_SECONDS = 20.0
 """No attempt starts later than this after the first; with one more stall that is under 30 s."""
 ATTEMPTS = 10
+PAUSE_SECONDS = 3600.0
+"""How long in all one read of a job waits for a server that asks it to."""
 
 _REDIRECTS = (301, 302, 303, 307, 308)
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE")
 
-Authorize = Callable[[URL, dict[str, str]], Mapping[str, str]]
-"""Gives the secret headers for a URL and its other headers."""
-
-
-@dataclass(frozen=True)
-class Response:
-    status: int
-    headers: Mapping[str, str]
-    body: bytes
-    """Longer than the limit if, and only if, the reply was."""
-    url: URL
-    latency: float
-    keeps_alive: bool
-
-
-def header_time(text: str | None) -> float | None:
-    try:
-        return parsedate_to_datetime(text or "").timestamp()
-    except (ValueError, OverflowError):
-        return None
+Authorize = Callable[[URL], Awaitable[Mapping[str, str]]]
+"""Gives the secret headers for a URL."""
 
 
 def is_metadata_host(host: str) -> bool:
@@ -62,18 +47,6 @@ def is_metadata_host(host: str) -> bool:
     with contextlib.suppress(ValueError):
         return ipaddress.ip_address(host).is_link_local or host.startswith("fd00:ec2:")
     return host.rstrip(".") == "metadata.google.internal"
-
-
-@functools.cache
-def _session(loop: asyncio.AbstractEventLoop) -> aiohttp.ClientSession:
-    session = aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, limit_per_host=Store.slots, keepalive_timeout=60),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        headers={"User-Agent": "napari-ome-regions"},
-        read_bufsize=2**20,
-    )
-    at_exit(session.close)
-    return session
 
 
 @functools.cache
@@ -107,8 +80,13 @@ class Client:
         final: int = 0,
     ) -> Response:
         """Fetch `url`, which errors call `name`. Passing faults are retried, unless their status is `final`."""
-        deadline = time.monotonic() + RETRY_SECONDS
-        for attempt in range(ATTEMPTS):
+        clock, host = asyncio.get_running_loop().time, url.host_port_subcomponent or ""
+        deadline, attempt, paused = clock() + RETRY_SECONDS, 0, 0.0
+        while True:
+            if is_bulk.get() and (seconds := await sit_out(host)):
+                paused += seconds
+                deadline = clock() + RETRY_SECONDS
+            advice = "Check the address and the connection, then try again."
             wait = random.uniform(0.5, 1) * min(0.04 * 2**attempt, 1.5)
             try:
                 response = await self._follow(url, name, limit, headers, authorize)
@@ -129,18 +107,26 @@ class Client:
                 if response.status == final or (response.status < 500 and response.status not in (408, 429)):
                     return response
                 cause = f"the server keeps answering HTTP {response.status}"
-                wait += _retry_after(response.headers.get("Retry-After"))
-            if attempt + 1 == ATTEMPTS or time.monotonic() + wait > deadline:
+                if asked := response.seconds_to_wait:
+                    cause = f"the server asks for a pause of {math.ceil(asked)} s (HTTP {response.status})"
+                    advice = "Try again after that."
+                    if paused + asked <= PAUSE_SECONDS:
+                        pause_host(host, asked + wait)
+                        if is_bulk.get():
+                            continue
+                    wait += asked
+            attempt += 1
+            if attempt == ATTEMPTS or clock() + wait > deadline:
                 break
             await asyncio.sleep(wait)
-        raise ReadError(f"Could not read {name}: {cause}. Check the address and the connection, then try again.")
+        raise ReadError(f"Could not read {name}: {cause}. {advice}")
 
     async def _follow(
         self, url: URL, name: str, limit: int, headers: dict[str, str], authorize: Authorize | None
     ) -> Response:
         home = url.origin()
         for _ in range(10):
-            secrets = authorize(url, headers) if authorize and url.origin() == home else {}
+            secrets = await authorize(url) if authorize and url.origin() == home else {}
             response = await self._request(url, name, limit, {**headers, **secrets})
             if response.status not in _REDIRECTS or "Location" not in response.headers:
                 return response
@@ -161,23 +147,28 @@ class Client:
     async def _request(self, url: URL, name: str, limit: int, headers: dict[str, str]) -> Response:
         if is_metadata_host(url.host or ""):
             raise ReadError(f"{name} leads to the cloud metadata address, which is never contacted for data.")
-        started = time.monotonic()
-        async with _session(asyncio.get_running_loop()).get(
-            url,
-            headers=headers,
-            allow_redirects=False,
-            proxy=self._proxy(url.origin()),
-            ssl=_trust(self._bundles) if url.scheme == "https" else True,
-            timeout=aiohttp.ClientTimeout(sock_connect=STALL_SECONDS, sock_read=STALL_SECONDS),
-        ) as reply:
-            latency = time.monotonic() - started
-            pieces, size = [], 0
-            limit = limit if reply.status < 300 else 2**16
-            while size <= limit and (piece := await reply.content.readany()):
-                pieces.append(piece)
-                size += len(piece)
-            keeps_alive = reply.version != aiohttp.HttpVersion10
-            return Response(reply.status, reply.headers, b"".join(pieces), url, latency, keeps_alive)
+        loop, proxy = asyncio.get_running_loop(), self._proxy(origin := url.origin())
+        async with sockets_of(loop).session((origin, proxy, self._bundles)) as session:
+            started = loop.time()
+            async with session.get(
+                url,
+                headers=headers,
+                allow_redirects=False,
+                auto_decompress="Range" not in headers,  # a part of an encoded file cannot be decoded
+                proxy=proxy,
+                ssl=_trust(self._bundles) if url.scheme == "https" else True,
+                timeout=aiohttp.ClientTimeout(sock_connect=STALL_SECONDS, sock_read=STALL_SECONDS),
+            ) as reply:
+                keeps_alive = reply.version != aiohttp.HttpVersion10
+                head = Response(reply.status, reply.headers, b"", url, loop.time() - started, keeps_alive)
+                if ignores_suffix(head, headers):
+                    return head
+                pieces, size = [], 0
+                limit = limit if reply.status < 300 else 2**16
+                while size <= limit and (piece := await reply.content.readany()):
+                    pieces.append(piece)
+                    size += len(piece)
+                return replace(head, body=b"".join(pieces))
 
     def _proxy(self, origin: URL) -> str | None:
         # aiohttp's trust_env would look this up again, on a thread, for every chunk.
@@ -188,7 +179,7 @@ class Client:
         return self._proxies[origin]
 
 
-def _retry_after(header: str | None) -> float:
-    with contextlib.suppress(ValueError):
-        return max(0.0, float(header or 0))
-    return max(0.0, (header_time(header) or 0) - time.time())
+def ignores_suffix(response: Response, asked: Mapping[str, str]) -> bool:
+    """Whether a server that has ranges sends a whole file for its end, as Azure does. That body is left unread."""
+    _, is_suffix, length = asked.get("Range", "").partition("=-")
+    return bool(is_suffix) and response.status == 200 and response.offers_ranges and (response.size or 0) > int(length)

@@ -2,56 +2,24 @@
 
 from __future__ import annotations
 
+import asyncio
 import base64
-import os
-import posixpath
-import re
-import tempfile
-import uuid
-import weakref
 import zlib
 from collections import deque
-from collections.abc import Awaitable, Callable
 from urllib.parse import quote, unquote, urlencode
 
 from yarl import URL
 
-from napari_ome_regions.errors import (
-    AccessDeniedError,
-    CorruptDataError,
-    ReadError,
-    SourceError,
-    TooLargeError,
-)
-from napari_ome_regions.storage.address import Address, join
-from napari_ome_regions.storage.cache import Cache
-from napari_ome_regions.storage.loop import Shared, gather
-from napari_ome_regions.storage.stores.client import Client, Response, header_time
-from napari_ome_regions.storage.stores.listing import parse_bucket_page, parse_index_page
-from napari_ome_regions.storage.stores.store import MAX_LISTED, MAX_READ_BYTES, Listing, Part, Reply, Store
+from napari_ome_regions.errors import AccessDeniedError, CorruptDataError, ReadError, SourceError
+from napari_ome_regions.storage.address import Address
+from napari_ome_regions.storage.stores.client import Client, ignores_suffix
+from napari_ome_regions.storage.stores.denials import Denials
+from napari_ome_regions.storage.stores.lister import Lister
+from napari_ome_regions.storage.stores.response import Response
+from napari_ome_regions.storage.stores.store import MAX_READ_BYTES, Listing, Part, Reply, Store
+from napari_ome_regions.storage.stores.whole_files import WholeFile, whole_files
 
-_PAGE_BYTES = 2**26
-_CONTENT_RANGE = re.compile(r"bytes (\d{1,19})-(\d{1,19})/(\d{1,19}|\*)")
-
-_SPOOL_BYTES = 2**24
-
-
-class _WholeFile:
-    """From a server that ignores Range, kept so that a shard is not downloaded once per chunk. On disk if large."""
-
-    def __init__(self, data: bytes) -> None:
-        self._file = tempfile.SpooledTemporaryFile(_SPOOL_BYTES)  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-        self._size, self._version = self._file.write(data), str(zlib.crc32(data))
-
-    def cut(self, part: Part) -> Reply:
-        self._file.seek(part.start if part.start >= 0 else max(0, self._size + part.start))
-        return Reply(self._file.read(part.length), self._version, self._size)
-
-
-_whole_files: Cache[_WholeFile] = Cache(16 * _SPOOL_BYTES)
-
-Lister = Callable[[str], Awaitable[Listing | None]]
+_FIRST_BYTE = Part(0, 1)
 
 
 class HttpStore(Store):
@@ -60,73 +28,130 @@ class HttpStore(Store):
     def __init__(self, address: Address) -> None:
         super().__init__(address)
         self._client = Client()
-        self._lister: Lister | None = None
+        self._lister = Lister(self, is_bucket=address.scheme == "s3")
+        self._denials = Denials(self._peek, self._lister.is_listed)
         self._latencies: deque[float] = deque(maxlen=16)
-        self._landmarks: dict[str, str] = {}
-        self._checks: Shared[bool] = Shared()
+        self._takes_suffixes = ".blob." not in address.host
+        self._whole_versions: dict[tuple[str, int], str] = {}
+
+    def base(self) -> str:
+        return f"{self.address.scheme}://{self.address.host}"
 
     async def request(
         self, key: str, limit: int, headers: dict[str, str] | None = None, query: dict[str, str] | None = None
     ) -> Response:
-        url = self.url(f"{self.address.scheme}://{self.address.host}", key, query)
-        login = {"Authorization": f"Basic {base64.b64encode(unquote(self.address.login).encode()).decode()}"}
-        authorize = (lambda *_: login) if self.address.login else None
-        return await self._client.get(url, self.name(key), limit, headers or {}, authorize)
+        authorize = self._log_in if self.address.login else None
+        return await self._client.get(
+            self.url(self.base(), key, query), self.name(key), limit, headers or {}, authorize
+        )
+
+    async def _log_in(self, _: URL) -> dict[str, str]:
+        return {"Authorization": f"Basic {base64.b64encode(unquote(self.address.login).encode()).decode()}"}
 
     def url(self, base: str, key: str, query: dict[str, str] | None) -> URL:
         token = quote(self.address.query, safe="%=&+/:,;@!$'()*?")
         text = "&".join(filter(None, (urlencode(query or {}, quote_via=quote), token)))
         try:
             path = quote(key, errors="replace")
-            return URL(f"{str(URL(base)).rstrip('/')}/{path}{'?' * bool(text)}{text}", encoded=True)
+            location = f"{str(URL(base)).rstrip('/')}/{path}"
+            return URL(f"{location}?{text}" if text else location, encoded=True)
         except ValueError:
             raise SourceError(f"{self.name(key)} is not a valid web address.") from None
+
+    async def list(self, folder: str) -> Listing | None:
+        return await self._lister.list(folder)
 
     async def get(self, key: str, part: Part | None = None, limit: int = MAX_READ_BYTES) -> Reply | None:
         if part and part.length > limit:
             raise self.too_large(key, limit)
-        if part and (whole := _whole_files.get((self.token, key))):
-            return whole.cut(part)
-        headers = {}
-        if part:
-            span = part.start if part.start < 0 else f"{part.start}-{part.start + part.length - 1}"
-            headers = {"Range": f"bytes={span}", "Accept-Encoding": "identity"}
-            limit = MAX_READ_BYTES
-        response = await self.request(key, limit, headers)
+        return await self._fetch(key, part, limit)
+
+    def forget(self, key: str) -> None:
+        whole_files.discard((self.token, key))
+
+    async def _fetch(self, key: str, part: Part | None, limit: int) -> Reply | None:
+        if part and (whole := whole_files.get((self.token, key))):
+            return await asyncio.to_thread(whole.cut, part)
+        limit = MAX_READ_BYTES if part else limit
+        response = await (self._request_part(key, part) if part else self.request(key, limit))
         self._adapt(response)
-        if response.status in (404, 410) or (response.status == 403 and await self._denial_means_absent(key)):
+        if await self._is_absent(key, response):
             return None
-        if response.status in (401, 403):
-            raise AccessDeniedError(f"Access denied to {self.name(key)}. {self.denied_hint}")
         if part and response.status == 416:
             return Reply(b"")
         if response.status != 200 and not (part and response.status == 206):
             raise ReadError(f"Could not read {self.name(key)}: the server answers HTTP {response.status}.")
         if len(response.body) > limit:
             raise self.too_large(key, limit)
+        if response.status == 200 and response.is_web_page:
+            raise CorruptDataError(f"{self.name(key)} is a web page, not data. The server may want a login.")
+        self._denials.note_read(key)
         if part and response.status == 206:
             return self._partial(key, part, response)
-        if _is_web_page(response):
-            raise CorruptDataError(f"{self.name(key)} is a web page, not data. The server may want a login.")
         if part:
-            whole = _WholeFile(response.body)
-            _whole_files.put((self.token, key), whole, min(len(response.body), _SPOOL_BYTES))
-            return whole.cut(part)
-        if key.endswith((".json", ".zarray", ".zattrs", ".zgroup")):
-            self._landmarks[posixpath.dirname(key)] = key
-        return Reply(response.body, _version(response), len(response.body))
+            whole = await asyncio.to_thread(self._whole_file, key, response)
+            reply = await asyncio.to_thread(whole.cut, part)
+            # Only now: a caller that was cancelled meanwhile would not see that it is damaged, and forget it.
+            whole_files.put((self.token, key), whole, whole.weight)
+            return reply
+        return Reply(response.body, response.version, len(response.body))
 
-    def forget(self, key: str) -> None:
-        _whole_files.discard((self.token, key))
+    async def _is_absent(self, key: str, response: Response) -> bool:
+        if response.status in (404, 410):
+            self._denials.note_not_found(key)
+            return True
+        if response.status == 403 and await self._denials.means_absent(key, response):
+            return True
+        if response.status in (401, 403):
+            code = "" if response.error_code in (None, "AccessDenied") else f" ({response.error_code})"
+            raise AccessDeniedError(f"Access denied to {self.name(key)}{code}. {self.denied_hint}")
+        return False
+
+    async def _peek(self, key: str) -> Response:
+        """A file's status and headers, for next to no bytes. Signed addresses do not allow HEAD."""
+        return await self.request(key, 1, _range(_FIRST_BYTE))
+
+    async def _request_part(self, key: str, part: Part) -> Response:
+        if part.start >= 0 or self._takes_suffixes:
+            response = await self.request(key, MAX_READ_BYTES, _range(part))
+            if ignores_suffix(response, _range(part)):
+                self._takes_suffixes = False
+                response = await self._request_end(key, part, response)
+        else:
+            response = await self.request(key, MAX_READ_BYTES, _range(_FIRST_BYTE))
+            if response.status == 206:
+                response = await self._request_end(key, part, response)
+        if response.is_encoded and response.status in (200, 206, 416):  # ranges then count the encoded bytes
+            return await self.request(key, MAX_READ_BYTES)
+        return response
+
+    async def _request_end(self, key: str, part: Part, sized: Response) -> Response:
+        """The end of a file by its position, for servers without suffix ranges. `sized` tells the file's size."""
+        for _ in range(3):
+            if not sized.size:
+                return await self.request(key, MAX_READ_BYTES)
+            start, stop = part.within(sized.size)
+            response = await self.request(key, MAX_READ_BYTES, _range(Part(start, stop - start)))
+            if response.status not in (206, 416) or response.size == sized.size:
+                return response
+            sized = response
+        raise ReadError(f"Could not read {self.name(key)}: it keeps changing. Try again once it is written.")
 
     def _partial(self, key: str, part: Part, response: Response) -> Reply:
-        if match := _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", "")):
-            first, last = int(match[1]), int(match[2])
-            size = None if match[3] == "*" else int(match[3])
-            placed = first == part.start if part.start >= 0 else size in (None, last + 1)
-            if placed and len(response.body) == last + 1 - first:
-                return Reply(response.body[: part.length], _version(response), size or (part.start < 0) * (last + 1))
+        if span := response.span:
+            size = response.size or (span[1] if part.start < 0 else None)
+            start = part.within(size)[0] if size else part.start
+            if span == (start, start + len(response.body)):
+                return Reply(response.body[: part.length], response.version, size)
         raise CorruptDataError(f"Could not read {self.name(key)}: the server sent another range than was asked for.")
+
+    def _whole_file(self, key: str, response: Response) -> WholeFile:
+        # The same bytes keep their version if they are fetched again, even where the first reply had no validator.
+        checksum = zlib.crc32(response.body)
+        version = self._whole_versions.get((key, checksum)) or response.version
+        if version is None:
+            version = self._whole_versions[key, checksum] = str(checksum)
+        return WholeFile(response.body, version)
 
     def _adapt(self, response: Response) -> None:
         """A nearby server that closes each connection (`python -m http.server`) drops a burst of new ones."""
@@ -134,86 +159,7 @@ class HttpStore(Store):
             self._latencies.append(response.latency)
             self.slots = max(5, min(Store.slots, int((min(self._latencies) - 0.005) * 3000)))
 
-    async def _denial_means_absent(self, key: str) -> bool:
-        """Buckets that may not be listed answer 403 for absent keys, and so does everything once a token expires."""
-        if not self._landmarks:
-            return False
-        folder = key
-        while folder and folder not in self._landmarks:
-            folder = posixpath.dirname(folder)
-        known = self._landmarks.get(folder) or max(
-            self._landmarks.values(), key=lambda other: len(os.path.commonprefix([other, key]))
-        )
 
-        async def check() -> bool:
-            absent = join(posixpath.dirname(known), f"absent-{uuid.uuid4().hex}")
-            responses = await gather(self.request(path, 0) for path in (known, absent))
-            return [response.status for response in responses] == [200, 403]
-
-        return await self._checks.get_fresh(known, check)
-
-    async def list(self, folder: str) -> Listing | None:
-        if self._lister:
-            return await self._lister(folder)
-        bucket = folder.partition("/")[0]
-        listers: list[Lister] = [
-            lambda path: self.list_bucket(bucket, path.partition("/")[2], azure=".blob." in self.address.host),
-            lambda path: self.list_bucket("", path),
-            self._list_index,
-        ]
-
-        async def attempt(lister: Lister) -> Listing | ReadError | None:
-            try:
-                return await lister(folder)
-            except ReadError as error:
-                return error
-
-        outcomes = await gather(map(attempt, listers))
-        for lister, outcome in zip(listers, outcomes, strict=True):
-            if isinstance(outcome, Listing) and outcome != Listing():
-                self._lister = lister
-                return outcome
-        if isinstance(outcomes[-1], ReadError):
-            raise outcomes[-1]
-        return None
-
-    async def list_bucket(self, bucket: str, folder: str, *, azure: bool = False) -> Listing | None:
-        prefix = folder and folder + "/"
-        query = {"restype": "container", "comp": "list"} if azure else {"list-type": "2"}
-        query |= {"prefix": prefix, "delimiter": "/"}
-        folders: list[str] = []
-        files: list[str] = []
-        for number in range(MAX_LISTED // 100):
-            response = await self.request(bucket, _PAGE_BYTES, query=query)
-            page = parse_bucket_page(response.body, prefix) if response.status == 200 else None
-            if page is None and number:
-                raise ReadError(f"The listing of {self.name(join(bucket, folder))} broke off. Try again.")
-            if page is None:
-                return None
-            folders += page[0].folders
-            files += page[0].files
-            if not page[1]:
-                return Listing(tuple(dict.fromkeys(folders)), tuple(files))
-            if len(folders) + len(files) > MAX_LISTED:
-                break
-            query["marker" if azure else "continuation-token"] = page[1]
-        raise TooLargeError(f"{self.name(join(bucket, folder))} holds over {MAX_LISTED} entries. Type a full path.")
-
-    async def _list_index(self, folder: str) -> Listing | None:
-        response = await self.request(folder and folder + "/", _PAGE_BYTES, {"Accept": "text/html"})
-        if response.status != 200 or len(response.body) > _PAGE_BYTES:
-            return None
-        return parse_index_page(response.body, str(response.url.with_query(None)))
-
-
-def _is_web_page(response: Response) -> bool:
-    return response.body[:64].lstrip().lower().startswith((b"<!doctype html", b"<html"))
-
-
-def _version(response: Response) -> str | None:
-    headers = response.headers
-    if (etag := headers.get("ETag")) and not etag.startswith("W/"):
-        return etag
-    # A date tells versions apart only once its second is over (RFC 9110, 8.8.2.2).
-    modified, now = header_time(headers.get("Last-Modified")), header_time(headers.get("Date"))
-    return str(modified) if modified and now and now - modified > 1 else None
+def _range(part: Part) -> dict[str, str]:
+    span = part.start if part.start < 0 else f"{part.start}-{part.start + part.length - 1}"
+    return {"Range": f"bytes={span}", "Accept-Encoding": "identity"}

@@ -1,6 +1,7 @@
 """Folder listings as servers write them: S3 and Azure XML, and HTML index pages."""
 
 from html.parser import HTMLParser
+from typing import NamedTuple
 from urllib.parse import unquote, urljoin, urlsplit
 from xml.etree import ElementTree
 
@@ -21,8 +22,14 @@ def _is_child(name: str) -> bool:
     return name not in ("", ".", "..") and not any(char in name for char in "/\\\0")
 
 
-def parse_bucket_page(body: bytes, prefix: str) -> tuple[Listing, str | None] | None:
-    """One page of an S3 or Azure listing and the token of the next, or None if `body` is not one."""
+class Page(NamedTuple):
+    listing: Listing
+    onward: dict[str, str] | None
+    """What to add to the query for the next page: None on the last page, and empty if there is no telling."""
+
+
+def parse_bucket_page(body: bytes, prefix: str) -> Page | None:
+    """One page of an S3 or Azure listing, or None if `body` is not one."""
     if b"<!DOCTYPE" in body:  # no bucket declares entities
         return None
     try:
@@ -31,13 +38,26 @@ def parse_bucket_page(body: bytes, prefix: str) -> tuple[Listing, str | None] | 
         return None
     if root.tag.endswith("ListBucketResult"):
         fields = "{*}CommonPrefixes/{*}Prefix", "{*}Contents/{*}Key"
-        token = root.findtext("{*}NextContinuationToken")
     elif root.tag.endswith("EnumerationResults"):
         fields = "Blobs/BlobPrefix/Name", "Blobs/Blob/Name"
-        token = root.findtext("NextMarker")
     else:
         return None
-    return _listing([node.text or "" for field in fields for node in root.iterfind(field)], prefix), token or None
+    paths = [node.text or "" for field in fields for node in root.iterfind(field)]
+    return Page(_listing(paths, prefix), _onward(root, paths))
+
+
+def _onward(root: ElementTree.Element, paths: list[str]) -> dict[str, str] | None:
+    is_truncated = root.findtext("{*}IsTruncated", "").strip().lower()
+    if is_truncated == "false":
+        return None
+    if token := root.findtext("{*}NextContinuationToken"):
+        return {"continuation-token": token}
+    if marker := root.findtext("{*}NextMarker"):  # Azure, and servers that know only S3's first version
+        return {"marker": marker}
+    if is_truncated != "true":
+        return None
+    # Each version of S3's listing has its own word for going on after the last name.
+    return {"marker": max(paths), "start-after": max(paths)} if paths else {}
 
 
 class _Links(HTMLParser):

@@ -1,14 +1,15 @@
 """Files on a drive."""
 
-import asyncio
 import errno
 import os
 import stat
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from napari_ome_regions.errors import AccessDeniedError, ReadError
+from napari_ome_regions.storage.address import Address
 from napari_ome_regions.storage.loop import THREADS
 from napari_ome_regions.storage.stores.store import MAX_READ_BYTES, Listing, Part, Reply, Store
+from napari_ome_regions.storage.stores.threads import Threads
 
 _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 
@@ -19,11 +20,22 @@ def _never_blocking(path: str, flags: int) -> int:
 
 
 class LocalStore(Store):
+    """Each source has its own queue and threads, since even asking which mount a path lies on can hang."""
+
     batch = 8
     slots = batch * THREADS
 
+    def __init__(self, address: Address) -> None:
+        super().__init__(address)
+        self._threads = Threads("local", THREADS)
+        self._opened = address
+
+    @property
+    def lane(self) -> Hashable:
+        return self._opened
+
     async def get(self, key: str, part: Part | None = None, limit: int = MAX_READ_BYTES) -> Reply | None:
-        return await asyncio.to_thread(self._read, key, part, limit)
+        return await self._threads.run(self._read, key, part, limit)
 
     async def get_each(
         self, reads: Sequence[tuple[str, Part | None]], limit: int, use: Callable[[int, Reply | None], None]
@@ -32,13 +44,16 @@ class LocalStore(Store):
             for number, (key, part) in enumerate(reads):
                 use(number, self._read(key, part, limit))
 
-        await asyncio.to_thread(read_all)
+        await self._threads.run(read_all)
 
     async def list(self, folder: str) -> Listing | None:
-        return await asyncio.to_thread(self._list, folder)
+        return await self._threads.run(self._list, folder)
 
     def identity(self, folder: str) -> str:
         return os.path.realpath(self.name(folder))
+
+    async def identify(self, folder: str) -> str:
+        return await self._threads.run(self.identity, folder)
 
     def _read(self, key: str, part: Part | None, limit: int) -> Reply | None:
         path = os.path.join(self.address.host, key)

@@ -28,6 +28,11 @@ class Part(NamedTuple):
     start: int
     length: int
 
+    def within(self, size: int) -> tuple[int, int]:
+        """Where it starts and stops in a file of `size` bytes."""
+        start = min(self.start, size) if self.start >= 0 else max(0, size + self.start)
+        return start, min(start + self.length, size)
+
 
 class Reply(NamedTuple):
     data: bytes
@@ -47,7 +52,7 @@ class Store(ABC):
     """All that lies under one drive, server or bucket. Keys are the paths of addresses."""
 
     slots = 192
-    """How many chunks are worth having on their way at once. macOS allows a process 256 open files."""
+    """How many chunks are worth having on their way at once."""
     batch = 1
     """How many separate files are best read in one go."""
 
@@ -88,8 +93,11 @@ class Store(ABC):
         return
 
     def identity(self, folder: str) -> str:
-        """Equal for two paths that lead to the same folder."""
+        """Equal for two paths that lead to the same folder. It may block: on the I/O loop, use `identify`."""
         return folder
+
+    async def identify(self, folder: str) -> str:
+        return self.identity(folder)
 
     def name(self, key: str) -> str:
         return str(self.address.at(key))

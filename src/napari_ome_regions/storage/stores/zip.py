@@ -8,11 +8,13 @@ import os
 import struct
 import zipfile
 import zlib
+from collections.abc import Hashable
 
 from napari_ome_regions.errors import CorruptDataError, MetadataError, ReadError
 from napari_ome_regions.storage.address import Address, is_within, resolve
-from napari_ome_regions.storage.loop import Shared, on_own_thread, run
+from napari_ome_regions.storage.loop import Shared, run
 from napari_ome_regions.storage.stores.store import MAX_READ_BYTES, Listing, Part, Reply, Store
+from napari_ome_regions.storage.stores.threads import Threads
 
 _TAIL_BYTES = 2**17
 _HEADER = struct.Struct("<4s22xHH")
@@ -64,14 +66,19 @@ class ZipStore(Store):
         self._version: str | None = None
         self._opening: Shared[None] = Shared()
 
+    @property
+    def lane(self) -> Hashable:
+        return self._outer.lane
+
     async def _open(self) -> None:
         tail = await self._outer.get(self._archive, Part(-_TAIL_BYTES, _TAIL_BYTES))
         folders: dict[str, dict[str, bool]] = {}
         if tail is not None:
             file = _RangeFile(self._outer, self._archive, tail)
             try:
-                archive = await on_own_thread(lambda: zipfile.ZipFile(file))
+                archive = await Threads("zip", 1).run(zipfile.ZipFile, file)
             except (zipfile.BadZipFile, ValueError, NotImplementedError, struct.error):
+                self._outer.forget(self._archive)
                 raise MetadataError(f"{self.name(self._archive)} is not a whole zip archive.") from None
             self._version = tail.version
             for member in archive.infolist():
@@ -100,10 +107,9 @@ class ZipStore(Store):
             return None
         if member.flag_bits & 1 or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise MetadataError(f"{self.name(key)} is encrypted, or neither stored nor deflated. Unzip the archive.")
-        start, length = part or (0, member.file_size)
-        start = start if start >= 0 else max(0, member.file_size + start)
-        length = min(length, member.file_size - start)
-        if length > limit or max(member.file_size, member.compress_size) * bool(member.compress_type) > MAX_READ_BYTES:
+        start, stop = part.within(member.file_size) if part else (0, member.file_size)
+        length = stop - start
+        if length > limit or (member.compress_type and max(member.file_size, member.compress_size) > MAX_READ_BYTES):
             raise self.too_large(key, limit)
         if length <= 0:
             data = b""
@@ -121,6 +127,7 @@ class ZipStore(Store):
         except zlib.error:
             data = b""
         if zlib.crc32(data) != member.CRC:
+            self._outer.forget(self._archive)
             raise CorruptDataError(f"{self.name(key)} is damaged: it does not match the archive's checksum.")
         return data
 
@@ -131,6 +138,7 @@ class ZipStore(Store):
             head = await self._read(offset, _HEADER.size + len(key.encode()) + 256 + (0 if start else length))
             signature, *lengths = _HEADER.unpack_from(head.ljust(_HEADER.size))
             if signature != b"PK\x03\x04":
+                self._outer.forget(self._archive)
                 raise CorruptDataError(f"{self.name(key)} is not where the archive's directory says.")
             size = _HEADER.size + sum(lengths)
             self._starts[key] = offset + size
