@@ -1,28 +1,16 @@
-"""What the commands share: the region options, and talking to the terminal."""
+"""What the commands share: describing pyramids, and talking to the terminal."""
 
 from __future__ import annotations
 
-import argparse
 import contextlib
 import sys
 from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from typing import Any
 
 from napari_ome_regions.arrays.jobs import Progress
-from napari_ome_regions.catalog.opening import open_pyramid
-from napari_ome_regions.errors import RegionError
-from napari_ome_regions.geometry.region import Region
+from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.text import plain
-
-
-def region_from(options: argparse.Namespace) -> Region:
-    """`--like`, with any axis that is given by itself in its place, and then the margin."""
-    spans = Region(options.z, options.y, options.x).spans
-    if options.like:
-        like = open_pyramid(options.like)
-        if not like.has_units:
-            raise RegionError(f"{like.name} has no voxel size, so it does not mark a region in µm.")
-        spans = like.region.spans | spans
-    return Region(**spans).grow(options.margin)
 
 
 def say(lines: Iterable[object]) -> None:
@@ -42,3 +30,32 @@ def progress_bar() -> Iterator[Progress]:
 
     with tqdm(total=100, disable=None, leave=False, bar_format="{l_bar}{bar}| {elapsed}<{remaining}") as bar:
         yield lambda share: bar.update(100 * share - bar.n)
+
+
+def facts_of(pyramid: Pyramid) -> dict[str, Any]:
+    return {
+        "kind": pyramid.kind,
+        "name": pyramid.name,
+        "source": pyramid.source,
+        "dtype": pyramid.dtype.name,
+        "axes": pyramid.grid.axes,
+        "shape": pyramid.grid.shape,
+        "unit": "micrometer" if pyramid.has_units else None,
+        "voxel_size": pyramid.grid.voxel_size,
+        "region": pyramid.region.spans,
+        "classes": pyramid.classes,
+        "findings": [asdict(finding) for finding in pyramid.findings],
+    }
+
+
+def table_lines(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
+
+
+def as_labels(pyramid: Pyramid) -> Pyramid:
+    if pyramid.is_labels:
+        return pyramid
+    labels = pyramid.as_kind("labels")
+    remark([f"{pyramid.source} is not marked as labels; its values are taken as ids."])
+    return labels

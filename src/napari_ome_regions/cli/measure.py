@@ -1,0 +1,49 @@
+"""`measure`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+from napari_ome_regions.catalog.opening import prepare
+from napari_ome_regions.cli.common import as_labels, progress_bar, remark
+from napari_ome_regions.cli.options import Commands, add_level, add_region, add_voxel_size, region_from
+from napari_ome_regions.errors import SourceError
+from napari_ome_regions.objects.measure import check_table_target, measure
+
+
+def add_command(commands: Commands) -> None:
+    command = commands.add_parser("measure", help="tabulate each id's size and place")
+    command.add_argument("source", metavar="LABELS")
+    command.add_argument("-o", "--output", metavar="CSV", help="instead of standard output")
+    command.add_argument("--overwrite", action="store_true", help="replace a file that is not an earlier table")
+    add_region(command)
+    add_level(command)
+    add_voxel_size(command)
+    command.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> None:
+    region = region_from(options)
+    opening = prepare(options.source, voxel_size=options.voxel_size)
+    candidates = [pyramid for pyramid in opening.pyramids if pyramid.is_labels] or opening.pyramids
+    if len(candidates) > 1:
+        raise SourceError(
+            f"There are several label pyramids. Give one: {', '.join(item.source for item in candidates)}."
+        )
+    if not candidates:
+        raise opening.choice_error()
+    if opening.more and not candidates[0].is_labels:
+        raise SourceError(
+            f"{candidates[0].name} is an image. Add the path of its labels, which `ome-regions ls` lists."
+        )
+    labels = as_labels(candidates[0])
+    if options.output:
+        check_table_target(options.output, labels, overwrite=options.overwrite)
+    with progress_bar() as progress:
+        table = measure(labels, region, options.level, scheduler=options.scheduler, progress=progress)
+    if options.output:
+        table.save_csv(options.output, overwrite=options.overwrite)
+    else:
+        sys.stdout.write(table.to_csv())
+    remark([table])
