@@ -1,21 +1,22 @@
-"""Running one function over many blocks as a dask graph, here or on a cluster."""
+"""Running one function over many blocks, on threads or on a cluster."""
 
 from __future__ import annotations
 
-import functools
+import importlib.util
 import itertools
 import os
 import threading
-import uuid
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from napari_ome_regions.arrays.interrupts import despite_interrupts
 from napari_ome_regions.arrays.reading import ReadOptions
+from napari_ome_regions.arrays.tasks import Tasks
 from napari_ome_regions.errors import SourceError
 from napari_ome_regions.storage.chunks.borders import BorderChunks
-from napari_ome_regions.storage.loop import Cancel
+from napari_ome_regions.storage.loop import WAIT_SLICE_SECONDS, Cancel
 
 T = TypeVar("T")
 Box = tuple[range, ...]
@@ -58,65 +59,64 @@ class Job:
 
         On a cluster `work` is pickled, and may run twice for a box.
         """
+        results: dict[int, T] = {}
+        self.feed(work, boxes, weight, results.__setitem__, borders)
+        return [results[number] for number in range(len(boxes))]
+
+    def feed(
+        self,
+        work: Callable[[Box, ReadOptions], T],
+        boxes: Sequence[Box],
+        weight: float,
+        take: Callable[[int, T], object],
+        borders: BorderChunks | None = None,
+    ) -> None:
+        """Like `map`, but keeps no result: `take(number, result)` gets each, one at a time and in any order."""
         self.cancel.check()
-        name = f"ome-regions-{uuid.uuid4().hex}"
-        keys = [f"{name}-{number:09}" for number in range(len(boxes))]
-        if self.scheduler is not None:
-            return self._on_cluster(work, dict(zip(keys, boxes, strict=True)), name, weight / len(boxes))
-        import dask.threaded
+        if not boxes:
+            return
+        one_at_a_time = threading.Lock()
 
-        stop = Cancel()
-
-        turns = itertools.count()
-
-        def task() -> tuple[int, T]:
-            stop.check()
-            number = next(turns)  # dask runs tasks in an order of its own, and a BorderChunks needs ours
-            result = work(boxes[number], ReadOptions(cancel=stop, borders=borders))
+        def finish(number: int, result: T) -> None:
+            with one_at_a_time:
+                take(number, result)
             self.advance(weight / len(boxes))
-            return number, result
 
-        # Leaving the pool waits for running tasks, so none writes after a failure has been cleaned up.
-        with ThreadPoolExecutor(_WORKERS) as pool, self.cancel.calling(stop.cancel):
-            try:
-                results = dict(dask.threaded.get(dict.fromkeys(keys, (task,)), keys, pool=pool))
-                return [results[number] for number in range(len(boxes))]
-            finally:
-                stop.cancel()
+        if self.scheduler is None:
+            _run_on_threads(work, boxes, finish, self.cancel, borders)
+        elif importlib.util.find_spec("distributed"):
+            from napari_ome_regions.arrays.cluster import run_on_cluster
 
-    def _on_cluster(
-        self, work: Callable[[Box, ReadOptions], T], boxes: dict[str, Box], name: str, weight: float
-    ) -> list[T]:
-        try:
-            import distributed
-        except ImportError:
-            raise SourceError("A cluster needs the `distributed` package. Install the extra of that name.") from None
-        own = not isinstance(self.scheduler, distributed.Client)
-        try:
-            client = distributed.Client(self.scheduler, set_as_default=False, timeout=10) if own else self.scheduler
-        except (OSError, ValueError) as error:
-            raise SourceError(f"The dask scheduler cannot be reached: {error}") from None
-        graph = {name: (functools.partial(_same, work),)}
-        graph |= {key: (functools.partial(_on_worker, box), name) for key, box in boxes.items()}  # type: ignore[misc]
-        futures = client.get(graph, list(boxes), sync=False)
-        try:
-            with self.cancel.calling(lambda: client.cancel(futures)):
-                for future in distributed.as_completed(futures, loop=client.loop):
-                    self.cancel.check()
-                    if future.status == "error":
-                        future.result()
-                    self.advance(weight)
-            self.cancel.check()
-            return list(client.gather(futures))
-        finally:
-            client.cancel(futures)
-            if own:
-                client.close()
+            run_on_cluster(self.scheduler, work, boxes, finish, self.cancel)
+        else:
+            raise SourceError("A cluster needs the `distributed` package. Install the extra of that name.")
+        self.cancel.check()
 
 
-def _same(value: T) -> T:
-    return value
+def _run_on_threads(
+    work: Callable[[Box, ReadOptions], T],
+    boxes: Sequence[Box],
+    take: Callable[[int, T], object],
+    cancel: Cancel,
+    borders: BorderChunks | None,
+) -> None:
+    """Boxes are begun in their order, which `borders` relies on."""
+    tasks, turns = Tasks(), itertools.count()
+    options = ReadOptions(cancel=tasks.cancel, borders=borders)
 
+    def take_turns() -> None:
+        while (number := next(turns)) < len(boxes):
+            with tasks.running():
+                take(number, work(boxes[number], options))
 
-def _on_worker(box: Box, work: Callable[[Box, ReadOptions], T]) -> T:
-    return work(box, ReadOptions())
+    pool = ThreadPoolExecutor(_WORKERS, "ome-regions-job")
+    try:
+        with cancel.calling(tasks.cancel.cancel):
+            running = {pool.submit(take_turns) for _ in boxes[:_WORKERS]}
+            while running:
+                ended, running = wait(running, WAIT_SLICE_SECONDS, FIRST_EXCEPTION)
+                for thread in ended:
+                    thread.result()
+    finally:
+        despite_interrupts(tasks.stop)
+        pool.shutdown(wait=False)
