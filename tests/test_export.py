@@ -167,7 +167,7 @@ def test_funlib_arrays(tmp_path, cli):
 def test_only_an_earlier_export_is_overwritten(cell, tmp_path, name):
     em = omr.open_pyramid(cell).crop(level=2)
     omr.save(em, tmp_path / name)
-    with pytest.raises(omr.TargetError, match="--overwrite"):
+    with pytest.raises(omr.TargetError, match="exists"):
         omr.save(em, tmp_path / name)
     omr.save(em.crop(REGION), tmp_path / name, overwrite=True)
     if name == "out.zarr":

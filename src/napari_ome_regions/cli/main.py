@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import io
 import os
 import re
@@ -10,10 +11,14 @@ import signal
 import sys
 from collections.abc import Sequence
 
+from napari_ome_regions.arrays.interrupts import handle_stop_signals, interrupt
 from napari_ome_regions.cli import convert, crop, info, ls, measure, view
 from napari_ome_regions.cli.options import add_voxel_size
-from napari_ome_regions.errors import OmeRegionsError
+from napari_ome_regions.errors import OmeRegionsError, TargetExistsError
 from napari_ome_regions.text import plain
+
+_HINTS: dict[type[OmeRegionsError], str] = {TargetExistsError: " The option for that is --overwrite."}
+"""The library's messages name no option, as the docks show them too."""
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -51,16 +56,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = make_parser().parse_args(_joined(sys.argv[1:] if arguments is None else arguments))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for terminals that have no µ or ×
+    replaced = {}
     if arguments is None and options.run is not view.view:
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a half-written export is removed
+        replaced = handle_stop_signals(interrupt)
     try:
         options.run(options)
         sys.stdout.flush()
     except OmeRegionsError as error:
-        print(f"ome-regions: {plain(error)}", file=sys.stderr)
+        print(f"ome-regions: {plain(error)}{_HINTS.get(type(error), '')}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print("ome-regions: Interrupted.", file=sys.stderr)
+        for number in replaced:  # one more would only spoil the exit with a traceback
+            signal.signal(number, signal.SIG_IGN)
+        with contextlib.suppress(OSError):  # after SIGHUP there is no terminal
+            print("ome-regions: Interrupted.", file=sys.stderr)
         return 130
     except BrokenPipeError:  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import tempfile
+import contextlib
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,8 @@ from numcodecs import Zstd
 from napari_ome_regions.arrays.downsample import halve
 from napari_ome_regions.catalog.opening import Opening, open_container
 from napari_ome_regions.demo import cell
+from napari_ome_regions.errors import TargetExistsError
+from napari_ome_regions.export.target import staged
 from napari_ome_regions.formats.cellmap import CLASS_IDS, CLASS_NAMES, UNKNOWN
 from napari_ome_regions.formats.writing import multiscale, versioned
 from napari_ome_regions.geometry.grid import Axis, Grid
@@ -34,12 +36,14 @@ _EDITION = 1
 def demo_path() -> Path:
     """The demo container, which the first call generates."""
     path = platformdirs.user_cache_path("napari-ome-regions") / f"demo-{_EDITION}" / "synthetic-cell.zarr"
+
+    def check_absent() -> None:
+        if path.exists():
+            raise TargetExistsError(f"Another process was faster to write {path}.")
+
     if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-            write_demo(Path(scratch, path.name))
-            if not path.exists():  # unless another process was faster
-                Path(scratch, path.name).rename(path)
+        with contextlib.suppress(TargetExistsError), staged(path, check_absent, finish=lambda _: None) as new:
+            write_demo(new)
     return path
 
 

@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from napari_ome_regions.arrays.jobs import Job, Progress
+from napari_ome_regions.arrays.unchanged import sources_unchanged
 from napari_ome_regions.errors import TargetError
 from napari_ome_regions.export.funlib import check_funlib, write_funlib
-from napari_ome_regions.export.ome_tiff import check_ome_tiff, is_own_tiff, write_ome_tiff
+from napari_ome_regions.export.ome_tiff import check_ome_tiff, write_ome_tiff
 from napari_ome_regions.export.ome_zarr import check_ome_zarr, write_ome_zarr
 from napari_ome_regions.export.parts import upright
-from napari_ome_regions.export.target import check_target, is_own_store, source_paths, staged
+from napari_ome_regions.export.seal import is_sealed, seal
+from napari_ome_regions.export.target import check_target, source_paths, staged
 from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.regions.plan import CropPlan
 from napari_ome_regions.storage.loop import Cancel
@@ -44,8 +46,9 @@ class Saved:
     """What the format changed or could not hold."""
 
 
-def is_export(path: Path) -> bool:
-    return is_own_store(path) if path.is_dir() else is_own_tiff(path)
+def is_export(path: Path, cancel: Cancel | None = None) -> bool:
+    """Whether `path` is an export that is unchanged, which may take reading all of it."""
+    return is_sealed(path, Job(cancel=cancel or Cancel()))
 
 
 def save(
@@ -69,13 +72,18 @@ def save(
     parts = [upright(part) for part in given]
     if not parts or any(not part.is_labels for part in parts[1:]):
         raise TargetError("Give one image or label pyramid, and after it only labels.")
-    check, write = FORMATS[format_for(target, format)]
+    format = format_for(target, format)
+    check, write = FORMATS[format]
     notices = check(parts)
-    allowed = functools.partial(check_target, target, source_paths(parts), is_export, overwrite=overwrite)
+    job = Job(progress, cancel or Cancel(), scheduler, total=0, allow_empty=allow_empty)
+    is_unchanged = functools.partial(is_export, cancel=job.cancel)
+    allowed = functools.partial(check_target, target, source_paths(parts), is_unchanged, overwrite=overwrite)
     path = allowed()
     if not dry_run:
-        with staged(path, allowed) as new:
-            notices += write(new, parts, Job(progress, cancel or Cancel(), scheduler, total=0, allow_empty=allow_empty))
+        levels = None if format.startswith("ome-zarr") else 1  # the other formats read one level
+        read = [level.voxels for part in parts for level in part.levels[:levels]]
+        with staged(path, allowed, finish=functools.partial(seal, job=job)) as new, sources_unchanged(read, job.cancel):
+            notices += write(new, parts, job)
     return Saved(path, tuple(notices))
 
 

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import re
-import shutil
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
+from napari_ome_regions.arrays.interrupts import despite_interrupts, unwinding_on_signals
 from napari_ome_regions.catalog.tree import CONTAINER_SUFFIX, DOCUMENTS
 from napari_ome_regions.errors import OmeRegionsError, TargetError, TargetExistsError
-from napari_ome_regions.formats.fields import OWN_KEY, Fields
+from napari_ome_regions.export.scratch import Scratch, clear_leftovers
+from napari_ome_regions.export.seal import is_litter, seal
 from napari_ome_regions.pyramids.pyramid import Pyramid
 
 _RESERVED = re.compile(r"zarr\.json|(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
@@ -49,18 +48,6 @@ def _container_of(path: Path) -> Path:
     return top
 
 
-def is_own_store(path: Path) -> bool:
-    """Whether a folder is an earlier export with nothing added to it since."""
-    for name in ("zarr.json", ".zattrs"):
-        with contextlib.suppress(OSError, ValueError, AttributeError):
-            document = json.loads((path / name).read_bytes())
-            members = Fields().get(document.get("attributes", document), OWN_KEY, "members")
-            present = (item for folder in (path, path / "labels") if folder.is_dir() for item in folder.iterdir())
-            stored = {item.relative_to(path).as_posix() for item in present if item.name[0] != "."}
-            return isinstance(members, list) and stored <= {*members, "labels", "zarr.json", "labels/zarr.json"}
-    return False
-
-
 def check_target(
     target: str | os.PathLike[str], sources: Sequence[Path], is_ours: Callable[[Path], bool], *, overwrite: bool
 ) -> Path:
@@ -76,29 +63,40 @@ def check_target(
         ):
             raise TargetError(f"{path} is, holds or lies inside the source {source}. Choose a place outside it.")
     if path.exists() and not overwrite:
-        raise TargetExistsError(f"{path} exists. Choose another name, or overwrite it (--overwrite).")
-    if path.exists() and not is_ours(path) and not (path.is_dir() and not any(path.iterdir())):
-        raise TargetError(f"{path} is not an earlier export, or has been added to, so it is never overwritten.")
+        raise TargetExistsError(f"{path} exists. Choose another name, or overwrite it.")
+    if path.exists() and not is_ours(path) and not _is_empty_folder(path):
+        raise TargetError(
+            f"{path} is not an export, has changed since, or is too old to show that it has not, so it is never "
+            "overwritten. Choose another name, or delete it yourself."
+        )
     return path
 
 
+def _is_empty_folder(path: Path) -> bool:
+    return path.is_dir() and os.access(path, os.R_OK) and all(map(is_litter, path.iterdir()))
+
+
 @contextlib.contextmanager
-def staged(path: Path, recheck: Callable[[], object]) -> Iterator[Path]:
-    """A path to write to, which becomes `path` if the block succeeds. Its folder is scratch space."""
+def staged(path: Path, recheck: Callable[[], object], *, finish: Callable[[Path], object] = seal) -> Iterator[Path]:
+    """A path to write to, which becomes `path` if the block succeeds. Its folder is scratch space.
+
+    `finish` gets what was written, to make it known as ours. The default suits a zarr group or a TIFF.
+    """
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix=f".{path.name[:100]}.", suffix=".partial", dir=path.parent))
-        old = scratch / "old"
-        try:
-            yield scratch / "new"
-            recheck()  # something may have been put there in the meantime
-            if path.is_dir() or (path.exists() and (scratch / "new").is_dir()):
-                path.rename(old)
-            (scratch / "new").replace(path)
-        finally:
-            if old.exists() and not path.exists():
-                old.rename(path)
-            shutil.rmtree(scratch, ignore_errors=True)
+        existed = path.exists()
+        clear_leftovers(path)
+        if path.exists() and not existed:  # an export was put back
+            recheck()
+        scratch = Scratch(path)
+        with unwinding_on_signals():
+            try:
+                scratch.create()
+                yield scratch.new
+                finish(scratch.new)
+                recheck()  # something may have been put there, or changed, in the meantime
+                scratch.publish()
+            finally:
+                despite_interrupts(scratch.remove)
     except OSError as error:
         if isinstance(error, OmeRegionsError):
             raise
