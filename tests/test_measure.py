@@ -1,13 +1,18 @@
+import contextlib
 import csv
-import importlib
 import io
+import tracemalloc
 
 import numpy as np
+import pandas
 import pytest
 import stores
+from scipy import ndimage
 from skimage.measure import regionprops_table
 
 import napari_ome_regions as omr
+from napari_ome_regions.arrays import jobs
+from napari_ome_regions.objects import measure
 
 
 @pytest.mark.parametrize("style", ["up", "down", "strided", "cropped"])
@@ -28,7 +33,7 @@ def test_a_sphere_has_its_volume_at_every_level(tmp_path, style, level):
 
 
 def test_blocks_add_up_to_what_scikit_image_finds(tmp_path, monkeypatch):
-    monkeypatch.setattr(importlib.import_module("napari_ome_regions.objects.measure"), "_BLOCK_BYTES", 16**3)
+    monkeypatch.setattr(measure, "_BLOCK_BYTES", 16**3)
     ids = np.kron(stores.noise((9, 10, 11)) % 100, np.ones((4, 4, 4), "u1"))
     labels = omr.open_pyramid(stores.write_image(tmp_path / "a.zarr", ids, [20, 10, 10], chunks=8))
     ours = omr.measure(labels, omr.Region(x=(0.045, 0.305))).columns
@@ -83,3 +88,67 @@ def test_names_stay_text_in_a_spreadsheet_and_files_are_safe(tmp_path, cli):
     assert "exists" in cli("measure", path, "-o", tmp_path / "mine.csv")[2]
     assert "inside the source" in cli("measure", path, "-o", path / ".zattrs", "--overwrite")[2]
     assert (tmp_path / "mine.csv").read_text() == "my notes"
+
+
+def write_instances(path, ids, chunks):
+    stores.write_group(stores.write_image(path, ids, chunks=chunks), stores.class_attributes("mito", instance=True))
+    return path
+
+
+@pytest.mark.parametrize("block", [4, 8, 64])
+@pytest.mark.parametrize("seed", range(3))
+def test_an_object_beside_unknown_voxels_touches_the_edge_wherever_blocks_end(tmp_path, monkeypatch, block, seed):
+    monkeypatch.setattr(measure, "_BLOCK_BYTES", block**3)
+    random, ids = np.random.default_rng(seed), np.zeros((16, 16, 20), "u1")
+    ids.flat[random.choice(ids.size, 250, replace=False)] = np.arange(1, 251)
+    ids[random.random(ids.shape) < 0.05] = 255
+    ids[:4] = ids[:, :, 16:] = 255
+    beside = ndimage.binary_dilation(ids == 255, border_value=1)
+    table = omr.measure(omr.open_pyramid(write_instances(tmp_path / "a.zarr", ids, 4))).columns
+    assert set(table["id"][table["touches_edge"]]) == set(ids[beside]) - {0, 255}
+    assert set(table["id"][~table["touches_edge"]]) == set(ids[~beside]) - {0}
+
+
+def test_blocks_that_agree_on_what_is_unknown_are_read_once(tmp_path, monkeypatch, serve):
+    monkeypatch.setattr(measure, "_BLOCK_BYTES", 8**3)
+    monkeypatch.setattr(measure, "sources_unchanged", lambda *_: contextlib.nullcontext())  # it reads a few again
+    ids = np.ones((24, 24, 24), "u1")
+    ids[:3] = 255
+    write_instances(tmp_path / "a.zarr", ids, 8)
+    server = serve(tmp_path)
+    assert omr.measure(omr.open_pyramid(f"{server.url}/a.zarr")).rows()[0]["voxels"] == 21 * 24 * 24
+    assert len(server.chunks) == 27
+
+
+def test_memory_grows_with_the_ids_and_not_with_the_volume(tmp_path, monkeypatch):
+    monkeypatch.setattr(jobs, "_WORKERS", 1)
+    peaks = []
+    for blocks in (20, 200):
+        fibres = np.broadcast_to(np.arange(1, 4097, dtype="u2").reshape(64, 64, 1), (64, 64, 4 * blocks))
+        labels = omr.open_pyramid(stores.write_image(tmp_path / f"{blocks}.zarr", fibres))
+        monkeypatch.setattr(measure, "block_edges", lambda v, _: [[0, 64], [0, 64], range(0, v.shape[2] + 1, 4)])
+        tracemalloc.start()
+        table = omr.measure(labels)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+        assert table.columns["voxels"].tolist() == [4 * blocks] * 4096
+    assert peaks[1] < 1.5 * peaks[0]
+
+
+def test_a_long_table_is_written_in_pieces_and_can_be_cancelled(tmp_path):
+    ids = np.arange(1, 30001, dtype="u8").reshape(10, 30, 100) + 2**63
+    table, shares = omr.measure(omr.open_pyramid(stores.write_image(tmp_path / "in/a.zarr", ids))), []
+    tracemalloc.start()
+    path = table.save_csv(tmp_path / "t.csv", progress=shares.append)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < path.stat().st_size / 3
+    assert (len(shares) > 20, shares[-1]) == (True, 1)
+    read = pandas.read_csv(path)
+    assert read["id"].tolist() == ids.ravel().tolist()
+    np.testing.assert_allclose(read["centroid_x_um"], np.tile(np.arange(100) / 100, 300), atol=1e-12)
+    assert read["touches_edge"].sum() == 30000 - 8 * 28 * 98
+    before, cancel = stores.listing_of(tmp_path), omr.Cancel()
+    with pytest.raises(omr.CancelledError):
+        table.save_csv(path, progress=lambda _: cancel.cancel(), cancel=cancel)
+    assert stores.listing_of(tmp_path) == before

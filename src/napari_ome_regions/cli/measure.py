@@ -5,18 +5,22 @@ from __future__ import annotations
 import argparse
 import sys
 
+from napari_ome_regions.arrays.jobs import Job
 from napari_ome_regions.catalog.opening import prepare
 from napari_ome_regions.cli.common import as_labels, progress_bar, remark
 from napari_ome_regions.cli.options import Commands, add_level, add_region, add_voxel_size, region_from
 from napari_ome_regions.errors import SourceError
-from napari_ome_regions.objects.measure import check_table_target, measure
+from napari_ome_regions.objects.measure import measure
+from napari_ome_regions.objects.table import check_table_target, csv_pieces
 
 
 def add_command(commands: Commands) -> None:
     command = commands.add_parser("measure", help="tabulate each id's size and place")
     command.add_argument("source", metavar="LABELS")
     command.add_argument("-o", "--output", metavar="CSV", help="instead of standard output")
-    command.add_argument("--overwrite", action="store_true", help="replace a file that is not an earlier table")
+    command.add_argument(
+        "--overwrite", action="store_true", help="replace a file that is not an earlier, unchanged table"
+    )
     add_region(command)
     add_level(command)
     add_voxel_size(command)
@@ -45,5 +49,5 @@ def run(options: argparse.Namespace) -> None:
     if options.output:
         table.save_csv(options.output, overwrite=options.overwrite)
     else:
-        sys.stdout.write(table.to_csv())
+        sys.stdout.writelines(csv_pieces(table.columns, Job()))
     remark([table])

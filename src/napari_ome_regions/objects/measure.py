@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import csv
 import functools
-import io
 import math
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,62 +15,19 @@ from numpy.typing import NDArray
 from napari_ome_regions.arrays.blocks import block_edges, blocks_between
 from napari_ome_regions.arrays.jobs import Box, Job, Progress
 from napari_ome_regions.arrays.reading import ReadOptions
+from napari_ome_regions.arrays.unchanged import sources_unchanged
 from napari_ome_regions.arrays.voxels import Voxels
 from napari_ome_regions.errors import RegionError
 from napari_ome_regions.export.parts import upright
-from napari_ome_regions.export.target import check_target, source_paths, staged
 from napari_ome_regions.geometry.region import SPACE, Region
+from napari_ome_regions.objects.table import csv_pieces, save_table
+from napari_ome_regions.objects.tally import RunningTally, Tally, tally_of
+from napari_ome_regions.objects.unknown import Face, Seams, faces_of, ids_beside_unknown
 from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.storage.loop import Cancel
 from napari_ome_regions.text import plain
 
 _BLOCK_BYTES = 2**25
-_RUNS_AT_ONCE = 2**21
-
-
-class _Tally(NamedTuple):
-    """One row per id, or per piece of one. The last three have a column for each axis, in voxels."""
-
-    ids: NDArray[Any]
-    counts: NDArray[np.int64]
-    sums: NDArray[np.int64]
-    lows: NDArray[np.int64]
-    highs: NDArray[np.int64]
-
-
-def _merge(pieces: Sequence[_Tally]) -> _Tally:
-    ids, counts, sums, lows, highs = (np.concatenate(column) for column in zip(*pieces, strict=True))
-    order = np.argsort(ids, kind="stable")
-    ids = ids[order]
-    starts = np.flatnonzero(np.concatenate([[True], ids[1:] != ids[:-1]])[: len(ids)])
-    return _Tally(
-        ids[starts],
-        np.add.reduceat(counts[order], starts),
-        np.add.reduceat(sums[order], starts),
-        np.minimum.reduceat(lows[order], starts),
-        np.maximum.reduceat(highs[order], starts),
-    )
-
-
-def _tally(voxels: Voxels, box: Box, options: ReadOptions) -> _Tally:
-    """Labels come in long runs along x, so runs are counted rather than voxels."""
-    block = np.ascontiguousarray(voxels.read(box, options))
-    flat = block.reshape(-1)
-    begins = np.empty(flat.size + 1, bool)
-    np.not_equal(flat[1:], flat[:-1], out=begins[1:-1])
-    begins[:: block.shape[-1]] = True
-    edges = np.flatnonzero(begins)
-    pieces = []
-    for at in range(0, len(edges) - 1, _RUNS_AT_ONCE // 8):
-        some = edges[at : at + _RUNS_AT_ONCE // 8 + 1]
-        kept = flat[some[:-1]] != 0
-        starts, lengths = some[:-1][kept], np.diff(some)[kept]
-        lows = np.stack(np.unravel_index(starts, block.shape), axis=1) + [span.start for span in box]
-        highs, sums = lows.copy(), lows * lengths[:, None]
-        highs[:, -1] += lengths - 1
-        sums[:, -1] += lengths * (lengths - 1) // 2
-        pieces.append(_merge([_Tally(flat[starts], lengths, sums, lows, highs)]))
-    return _merge(pieces)
 
 
 @dataclass(frozen=True, repr=False)
@@ -113,36 +67,19 @@ class Measurements:
         return f"<Measurements: {self}>"
 
     def to_csv(self) -> str:
-        out = io.StringIO()
-        writer = csv.writer(out, lineterminator="\n")
-        writer.writerow(map(_cell, self.columns))
-        writer.writerows(map(_cell, row.values()) for row in self.rows())
-        return out.getvalue()
+        return "".join(csv_pieces(self.columns, Job()))
 
-    def save_csv(self, target: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
-        """An earlier table is replaced; any other file only with `overwrite`."""
-        allowed = functools.partial(check_table_target, target, self.part, overwrite=overwrite)
-        with staged(path := allowed(), allowed) as new:
-            new.write_text(self.to_csv(), encoding="utf-8")
-        return path
-
-
-def check_table_target(target: str | os.PathLike[str], labels: Pyramid, *, overwrite: bool) -> Path:
-    def is_table(path: Path) -> bool:
-        with path.open("rb") as file:
-            header = file.readline(1000).strip()
-        return header.startswith(b"id,class,voxels,") and header.endswith(b",touches_edge,level")
-
-    path = Path(target).expanduser()
-    overwrite = overwrite or (path.is_file() and is_table(path))
-    return check_target(target, source_paths([labels]), Path.is_file, overwrite=overwrite)
-
-
-def _cell(value: object) -> object:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
-    if isinstance(value, str):
-        return "'" * plain(value).lstrip().startswith(("=", "+", "-", "@")) + plain(value)
-    return f"{value:.10g}" if isinstance(value, float) else value
+    def save_csv(
+        self,
+        target: str | os.PathLike[str],
+        *,
+        overwrite: bool = False,
+        progress: Progress | None = None,
+        cancel: Cancel | None = None,
+    ) -> Path:
+        """An earlier table that is unchanged is replaced; any other file only with `overwrite`."""
+        job = Job(progress, cancel or Cancel(), total=len(self))
+        return save_table(self.columns, target, self.part, job, overwrite=overwrite)
 
 
 def measure(
@@ -162,18 +99,62 @@ def measure(
     others = len(grid.axes) - len(grid.space)
     job = Job(progress, cancel or Cancel(), scheduler, total=math.prod(grid.shape[:others]))
     tables, unknown = [], 0
-    for at in np.ndindex(*grid.shape[:others]):
-        volume = voxels.view([*(range(i, i + 1) for i in at), *voxels.whole[others:]], range(others, len(grid.axes)))
-        boxes = list(blocks_between(block_edges(volume, _BLOCK_BYTES)))
-        tally = _merge(job.map(functools.partial(_tally, volume), boxes, 1))
-        known = tally.ids != part.legend.unknown if part.legend.unknown is not None else np.ones(len(tally.ids), bool)
-        unknown += int(tally.counts[~known].sum())
-        place = {axis: i for axis, i, size in zip(grid.axes, at, grid.shape, strict=False) if size > 1}
-        tables.append(_columns(_Tally(*(column[known] for column in tally)), part, place))
+    with sources_unchanged([voxels], job.cancel):
+        for at in np.ndindex(*grid.shape[:others]):
+            volume = voxels.view(
+                [*(range(i, i + 1) for i in at), *voxels.whole[others:]], range(others, len(grid.axes))
+            )
+            tally, beside_unknown = _survey(volume, part.legend.unknown, job)
+            known = (
+                tally.ids != part.legend.unknown if part.legend.unknown is not None else np.ones(len(tally.ids), bool)
+            )
+            unknown += int(tally.counts[~known].sum())
+            place = {axis: i for axis, i, size in zip(grid.axes, at, grid.shape, strict=False) if size > 1}
+            tables.append(_columns(Tally(*(column[known] for column in tally)), beside_unknown, part, place))
     return Measurements({name: np.concatenate([table[name] for table in tables]) for name in tables[0]}, part, unknown)
 
 
-def _columns(tally: _Tally, part: Pyramid, place: dict[str, int]) -> dict[str, NDArray[Any]]:
+class _BlockSurvey(NamedTuple):
+    tally: Tally
+    beside_unknown: list[int]
+    faces: list[Face]
+
+
+def _survey(volume: Voxels, unknown: int | None, job: Job) -> tuple[Tally, set[int]]:
+    """The tally of a volume, and the ids that touch unknown voxels. It advances the job by one."""
+    running, seams = RunningTally(), Seams()
+    beside_unknown: set[int] = set()
+
+    def take(_: int, found: _BlockSurvey) -> None:
+        running.add(found.tally)
+        beside_unknown.update(found.beside_unknown)
+        for face in found.faces:
+            seams.add(face)
+
+    boxes = list(blocks_between(block_edges(volume, _BLOCK_BYTES)))
+    job.feed(functools.partial(_survey_block, volume, unknown), boxes, 1, take)
+    if unknown is not None:
+        doubtful = sorted(seams.doubtful, key=lambda seam: [span.start for span in seam])
+        job.feed(
+            functools.partial(_survey_seam, volume, unknown), doubtful, 0, lambda _, ids: beside_unknown.update(ids)
+        )
+    return running.total(), beside_unknown
+
+
+def _survey_block(volume: Voxels, unknown: int | None, box: Box, options: ReadOptions) -> _BlockSurvey:
+    block = np.ascontiguousarray(volume.read(box, options))
+    if unknown is None:
+        return _BlockSurvey(tally_of(block, box), [], [])
+    return _BlockSurvey(
+        tally_of(block, box), ids_beside_unknown(block, unknown), faces_of(block, box, volume.shape, unknown)
+    )
+
+
+def _survey_seam(volume: Voxels, unknown: int, seam: Box, options: ReadOptions) -> list[int]:
+    return ids_beside_unknown(volume.read(seam, options), unknown)
+
+
+def _columns(tally: Tally, beside_unknown: set[int], part: Pyramid, place: dict[str, int]) -> dict[str, NDArray[Any]]:
     grid = part.grid.pick(list(part.grid.space))
     slots = [SPACE.index(axis) for axis in grid.axes]
     turn = np.array(part.affine)[np.ix_(slots, slots)] if part.affine else np.eye(len(slots))
@@ -190,6 +171,7 @@ def _columns(tally: _Tally, part: Pyramid, place: dict[str, int]) -> dict[str, N
     }
     for name, values in (("centroid", centroids), ("min", middles - halves), ("max", middles + halves)):
         columns |= {f"{name}_{axis}_um": values[:, n] for n, axis in enumerate(grid.axes)}
-    columns["touches_edge"] = ((tally.lows == 0) | (tally.highs == np.subtract(grid.shape, 1))).any(axis=1)
+    at_edge = ((tally.lows == 0) | (tally.highs == np.subtract(grid.shape, 1))).any(axis=1)
+    columns["touches_edge"] = at_edge | np.isin(tally.ids, np.array(list(beside_unknown), tally.ids.dtype))
     columns["level"] = np.full(len(tally.ids), part.levels[0].name, object)
     return columns
