@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import io
+import logging
 import os
 import re
 import signal
@@ -59,6 +60,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     replaced = {}
     if arguments is None and options.run is not view.view:
         replaced = handle_stop_signals(interrupt)
+        logging.getLogger("distributed.client").disabled = True  # it adds a traceback to our line on a lost scheduler
     try:
         options.run(options)
         sys.stdout.flush()
