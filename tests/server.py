@@ -62,6 +62,7 @@ class Server(ThreadingHTTPServer):
         self.folder, self.listing = Path(folder), listing
         self.ranges = self.length = self.etag = True
         self.gzip, self.absent, self.delay, self.page = False, 404, 0, 1000
+        self.conditional, self.headers = True, {}
         self.fault = lambda request: None
         vars(self).update(options)
         self.log, self.connections, self.stopped = [], set(), threading.Event()
@@ -159,6 +160,9 @@ class _Handler(BaseHTTPRequestHandler):
         body = path.read_bytes()
         headers = {"ETag": f'"{hashlib.md5(body).hexdigest()}"'} if server.etag else {}
         headers["Last-Modified"] = email.utils.formatdate(path.stat().st_mtime, usegmt=True)
+        headers |= server.headers
+        if server.conditional and "ETag" in headers and self.headers.get("If-None-Match") == headers["ETag"]:
+            return 304, headers, b""
         if not server.ranges or "Range" not in self.headers:
             return 200, headers, body
         first, last = self.headers["Range"].removeprefix("bytes=").split("-")

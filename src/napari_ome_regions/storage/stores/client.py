@@ -160,7 +160,8 @@ class Client:
                 timeout=aiohttp.ClientTimeout(sock_connect=STALL_SECONDS, sock_read=STALL_SECONDS),
             ) as reply:
                 keeps_alive = reply.version != aiohttp.HttpVersion10
-                head = Response(reply.status, reply.headers, b"", url, loop.time() - started, keeps_alive)
+                control = ",".join(reply.headers.getall("Cache-Control", ()))
+                head = Response(reply.status, reply.headers, b"", url, loop.time() - started, keeps_alive, control)
                 if ignores_suffix(head, headers):
                     return head
                 pieces, size = [], 0

@@ -10,10 +10,7 @@ from collections.abc import Awaitable, Callable
 from napari_ome_regions.storage.address import is_within, join
 from napari_ome_regions.storage.loop import Shared, gather
 from napari_ome_regions.storage.stores.response import Response
-
-
-def is_document(key: str) -> bool:
-    return key.endswith((".json", ".zarray", ".zattrs", ".zgroup", ".zmetadata"))
+from napari_ome_regions.storage.stores.store import is_document
 
 
 class Denials:

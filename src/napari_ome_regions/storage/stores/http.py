@@ -14,8 +14,9 @@ from napari_ome_regions.errors import AccessDeniedError, CorruptDataError, ReadE
 from napari_ome_regions.storage.address import Address
 from napari_ome_regions.storage.stores.client import Client, ignores_suffix
 from napari_ome_regions.storage.stores.denials import Denials
+from napari_ome_regions.storage.stores.disk.files import CachedFiles
 from napari_ome_regions.storage.stores.lister import Lister
-from napari_ome_regions.storage.stores.response import Response
+from napari_ome_regions.storage.stores.response import DATED, Response
 from napari_ome_regions.storage.stores.store import MAX_READ_BYTES, Listing, Part, Reply, Store
 from napari_ome_regions.storage.stores.whole_files import WholeFile, whole_files
 
@@ -30,9 +31,18 @@ class HttpStore(Store):
         self._client = Client()
         self._lister = Lister(self, is_bucket=address.scheme == "s3")
         self._denials = Denials(self._peek, self._lister.is_listed)
+        self._cached = CachedFiles(self)
         self._latencies: deque[float] = deque(maxlen=16)
         self._takes_suffixes = ".blob." not in address.host
         self._whole_versions: dict[tuple[str, int], str] = {}
+
+    @property
+    def is_private(self) -> bool:
+        return bool(self.address.query or self.address.login)
+
+    def location(self, key: str) -> str:
+        """All that decides which file a server sends for a key. It may hold secrets."""
+        return f"{self.base()}/{key}\0{self.address.query}\0{self.address.login}"
 
     def base(self) -> str:
         return f"{self.address.scheme}://{self.address.host}"
@@ -64,18 +74,38 @@ class HttpStore(Store):
     async def get(self, key: str, part: Part | None = None, limit: int = MAX_READ_BYTES) -> Reply | None:
         if part and part.length > limit:
             raise self.too_large(key, limit)
-        return await self._fetch(key, part, limit)
+        return await self._cached.get(key, part, limit)
 
     def forget(self, key: str) -> None:
         whole_files.discard((self.token, key))
+        self._cached.forget(key)
 
-    async def _fetch(self, key: str, part: Part | None, limit: int) -> Reply | None:
+    def forget_part(self, key: str, part: Part) -> None:
+        self._cached.forget(key, part)
+
+    def recheck(self, key: str) -> None:
+        whole_files.discard((self.token, key))
+        self._cached.recheck(key)
+
+    async def is_current(self, key: str, version: str, size: int) -> bool:
+        # Dates are compared here, since If-Modified-Since would pass a file that was replaced by an older one.
+        response = await self._peek(key, {} if version.startswith(DATED) else {"If-None-Match": version})
+        self._adapt(response)
+        is_same = response.status in (200, 206) and response.version == version and response.size in (None, size)
+        if response.forbids_keeping or not (is_same or response.status == 304):
+            return False
+        self._denials.note_read(key)
+        return True
+
+    async def fetch(self, key: str, part: Part | None, limit: int) -> Reply | None:
+        """Like `get`, but never from the disk cache."""
         if part and (whole := whole_files.get((self.token, key))):
             return await asyncio.to_thread(whole.cut, part)
         limit = MAX_READ_BYTES if part else limit
         response = await (self._request_part(key, part) if part else self.request(key, limit))
         self._adapt(response)
         if await self._is_absent(key, response):
+            self._cached.note(key, 0, None)
             return None
         if part and response.status == 416:
             return Reply(b"")
@@ -87,14 +117,16 @@ class HttpStore(Store):
             raise CorruptDataError(f"{self.name(key)} is a web page, not data. The server may want a login.")
         self._denials.note_read(key)
         if part and response.status == 206:
-            return self._partial(key, part, response)
-        if part:
+            start, reply = self._partial(key, part, response)
+        else:
+            start, reply = 0, Reply(response.body, response.version, len(response.body))
+        self._cached.note(key, start, reply if response.may_be_kept else None)
+        if part and response.status == 200:
             whole = await asyncio.to_thread(self._whole_file, key, response)
             reply = await asyncio.to_thread(whole.cut, part)
             # Only now: a caller that was cancelled meanwhile would not see that it is damaged, and forget it.
             whole_files.put((self.token, key), whole, whole.weight)
-            return reply
-        return Reply(response.body, response.version, len(response.body))
+        return reply
 
     async def _is_absent(self, key: str, response: Response) -> bool:
         if response.status in (404, 410):
@@ -107,9 +139,9 @@ class HttpStore(Store):
             raise AccessDeniedError(f"Access denied to {self.name(key)}{code}. {self.denied_hint}")
         return False
 
-    async def _peek(self, key: str) -> Response:
+    async def _peek(self, key: str, headers: dict[str, str] | None = None) -> Response:
         """A file's status and headers, for next to no bytes. Signed addresses do not allow HEAD."""
-        return await self.request(key, 1, _range(_FIRST_BYTE))
+        return await self.request(key, 1, _range(_FIRST_BYTE) | (headers or {}))
 
     async def _request_part(self, key: str, part: Part) -> Response:
         if part.start >= 0 or self._takes_suffixes:
@@ -137,12 +169,13 @@ class HttpStore(Store):
             sized = response
         raise ReadError(f"Could not read {self.name(key)}: it keeps changing. Try again once it is written.")
 
-    def _partial(self, key: str, part: Part, response: Response) -> Reply:
+    def _partial(self, key: str, part: Part, response: Response) -> tuple[int, Reply]:
+        """The reply, and where in the file it starts."""
         if span := response.span:
             size = response.size or (span[1] if part.start < 0 else None)
             start = part.within(size)[0] if size else part.start
             if span == (start, start + len(response.body)):
-                return Reply(response.body[: part.length], response.version, size)
+                return start, Reply(response.body[: part.length], response.version, size)
         raise CorruptDataError(f"Could not read {self.name(key)}: the server sent another range than was asked for.")
 
     def _whole_file(self, key: str, response: Response) -> WholeFile:

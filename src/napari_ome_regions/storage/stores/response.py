@@ -12,6 +12,9 @@ from email.utils import parsedate_to_datetime
 
 from yarl import URL
 
+DATED = "modified "
+"""Starts a version that is a date, and not an ETag."""
+
 _CONTENT_RANGE = re.compile(r"bytes (?:(\d{1,19})-(\d{1,19})|\*)/(?:(\d{1,19})|\*)")
 _ERROR_CODE = re.compile(rb"<Code>([\w.]{1,64})</Code>")
 
@@ -25,6 +28,8 @@ class Response:
     url: URL
     latency: float
     keeps_alive: bool
+    cache_control: str
+    """All lines of that header."""
 
     @property
     def etag(self) -> str | None:
@@ -38,7 +43,7 @@ class Response:
             return self.etag
         # A date tells versions apart only once its second is over (RFC 9110, 8.8.2.2).
         modified, now = _header_time(self.headers.get("Last-Modified")), _header_time(self.headers.get("Date"))
-        return str(modified) if modified and now and now - modified > 1 else None
+        return f"{DATED}{modified:.0f}" if modified and now and now - modified > 1 else None
 
     @property
     def span(self) -> tuple[int, int] | None:
@@ -60,6 +65,16 @@ class Response:
     @property
     def is_encoded(self) -> bool:
         return self.headers.get("Content-Encoding", "").lower() in ("gzip", "deflate", "br", "zstd")
+
+    @property
+    def forbids_keeping(self) -> bool:
+        return "no-store" in self.cache_control.lower()
+
+    @property
+    def may_be_kept(self) -> bool:
+        """A reply that ends only by closing its connection may have been cut off unnoticed."""
+        has_end = self.status == 206 or "Content-Length" in self.headers or "Transfer-Encoding" in self.headers
+        return has_end and not self.forbids_keeping and bool(self.version) and str(self.version).isascii()
 
     @property
     def is_web_page(self) -> bool:

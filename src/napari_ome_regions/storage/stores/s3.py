@@ -59,6 +59,10 @@ class S3Store(HttpStore):
         if is_profile_elsewhere and not (self._access.key or self._access.requester_pays):
             self._signing = False  # AWS would refuse even a public file to another service's keys
 
+    @property
+    def is_private(self) -> bool:
+        return self._signing or "@" in (self._endpoint or "")
+
     def base(self) -> str:
         bucket, host = self.address.host, self._aws_host
         if self._endpoint:

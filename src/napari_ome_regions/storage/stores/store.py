@@ -22,6 +22,11 @@ is_bulk: ContextVar[bool] = ContextVar("is_bulk", default=False)
 """Whether the running read is for a job such as Save, and not for someone who is browsing."""
 
 
+def is_document(key: str) -> bool:
+    """Whether a file is metadata, as opposed to chunks."""
+    return key.endswith((".json", ".zarray", ".zattrs", ".zgroup", ".zmetadata"))
+
+
 class Part(NamedTuple):
     """`length` bytes of a file from `start`; a negative start counts from the end."""
 
@@ -91,6 +96,14 @@ class Store(ABC):
     def forget(self, key: str) -> None:
         """Drop any copy of a file that turned out to be damaged."""
         return
+
+    def forget_part(self, key: str, part: Part) -> None:
+        """Drop one range of a large file, such as an archive, from the disk cache."""
+        return
+
+    def recheck(self, key: str) -> None:
+        """Make the next read of a file ask its server again. Unlike `forget`, it keeps what is still current."""
+        self.forget(key)
 
     def identity(self, folder: str) -> str:
         """Equal for two paths that lead to the same folder. It may block: on the I/O loop, use `identify`."""

@@ -70,6 +70,11 @@ class ZipStore(Store):
     def lane(self) -> Hashable:
         return self._outer.lane
 
+    def forget(self, key: str) -> None:
+        if member := self._members.get(key):
+            stop = self._starts.get(key, member.header_offset + _HEADER.size) + member.compress_size
+            self._outer.forget_part(self._archive, Part(member.header_offset, stop - member.header_offset))
+
     async def _open(self) -> None:
         tail = await self._outer.get(self._archive, Part(-_TAIL_BYTES, _TAIL_BYTES))
         folders: dict[str, dict[str, bool]] = {}
@@ -127,7 +132,7 @@ class ZipStore(Store):
         except zlib.error:
             data = b""
         if zlib.crc32(data) != member.CRC:
-            self._outer.forget(self._archive)
+            self.forget(key)
             raise CorruptDataError(f"{self.name(key)} is damaged: it does not match the archive's checksum.")
         return data
 

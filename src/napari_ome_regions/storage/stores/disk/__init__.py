@@ -1,0 +1,1 @@
+"""The disk cache: byte ranges of files on servers, kept between runs."""

@@ -1,0 +1,139 @@
+"""One opening's files in the disk cache: each is confirmed once, and only what is missing is fetched."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import time
+from collections.abc import Sequence
+from typing import Protocol
+
+from napari_ome_regions.storage.cache import Cache
+from napari_ome_regions.storage.loop import Shared, gather
+from napari_ome_regions.storage.stores.disk import settings
+from napari_ome_regions.storage.stores.disk.cache import disk_cache
+from napari_ome_regions.storage.stores.disk.pieces import Drop, File, Keep, Piece, Use, cover
+from napari_ome_regions.storage.stores.store import Part, Reply, is_bulk, is_document
+
+_BULK_SECONDS = 7 * 24 * 3600
+"""What a job reads ranks as if it had been browsed this long ago."""
+_MOST_GAPS = 8
+
+
+class Server(Protocol):
+    @property
+    def is_private(self) -> bool: ...
+    def location(self, key: str) -> str: ...
+    async def fetch(self, key: str, part: Part | None, limit: int) -> Reply | None:
+        """It tells `CachedFiles.note` of each answer."""
+
+    async def is_current(self, key: str, version: str, size: int) -> bool: ...
+
+
+class CachedFiles:
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._parent = settings.cache_folder()
+        self._opened = time.time()
+        self._current: Cache[tuple[File | None]] = Cache(2**26)
+        """What the server last said of a key in this opening: a file, or that it is nothing to be kept."""
+        self._checks: Shared[bool] = Shared()
+
+    async def get(self, key: str, part: Part | None, limit: int) -> Reply | None:
+        if self._takes(key):
+            pieces = await disk_cache(self._parent).find(self._name(key), part)
+            if pieces and (reply := await self._assemble(key, part, pieces, limit)):
+                return reply
+        return await self._server.fetch(key, part, limit)
+
+    def note(self, key: str, start: int, reply: Reply | None) -> None:
+        """Keep what the server sent from `start` on. None stands for any answer that may not be kept."""
+        if not self._takes(key):
+            return
+        if reply is None or not reply.version or not reply.size:
+            self._current.put(key, (None,), 0)
+            return
+        file = File(self._name(key), reply.version, reply.size)
+        self._current.put(key, (file,), 0)
+        # A job leaves its own pieces alone, so that a second try finds its start and not its end.
+        displaces = self._opened - _BULK_SECONDS if is_bulk.get() else math.inf
+        piece = Piece(file, start, start + len(reply.data), reply.data)
+        disk_cache(self._parent).change(Keep(piece, _rank(), displaces))
+
+    def recheck(self, key: str) -> None:
+        self._current.discard(key)
+
+    def forget(self, key: str, part: Part | None = None) -> None:
+        self.recheck(key)
+        if self._takes(key):
+            disk_cache(self._parent).change(Drop(self._name(key), part))
+
+    def _takes(self, key: str) -> bool:
+        is_allowed = not self._server.is_private or settings.takes_private()
+        return is_allowed and not is_document(key) and settings.chosen_limit() != 0
+
+    def _name(self, key: str) -> bytes:
+        return hashlib.sha256(self._server.location(key).encode(errors="backslashreplace")).digest()[:16]
+
+    async def _assemble(self, key: str, part: Part | None, pieces: Sequence[Piece], limit: int) -> Reply | None:
+        """None if the pieces turn out to be of no use."""
+        cache, file = disk_cache(self._parent), pieces[0].file
+        start, stop = file.span(part)
+        if stop - start > limit:
+            return None
+        if self._current.get(key) not in (None, (file,)):
+            self._discard(key, file)
+            return None
+        spans = _with_few_gaps(cover(pieces, start, stop))
+        held = [piece for _, _, piece in spans if piece] or pieces[:1]
+        gaps = [Part(first, end - first) for first, end, piece in spans if piece is None]
+        stored: dict[Piece, bytes] = {}
+        fetched: dict[int, bytes] = {}
+
+        async def read() -> bool:
+            stored.update(await cache.read(held) or {})
+            return bool(stored)
+
+        async def fill(gap: Part) -> bool:
+            reply = await self._server.fetch(key, gap, limit)
+            if reply is None or (reply.version, reply.size, len(reply.data)) != (file.version, file.size, gap.length):
+                return False
+            fetched[gap.start] = reply.data
+            return True
+
+        # The reply for a gap confirms the version, so either way it takes one round of requests.
+        is_sound, *are_current = await gather([read(), *(map(fill, gaps) if gaps else [self._confirm(key, file)])])
+        if not all(are_current):
+            self._discard(key, file)
+            return None
+        if not is_sound:
+            return None
+        for piece in held:
+            if piece.number:
+                cache.change(Use(piece, _rank()))
+        parts = [stored[p][first - p.start : end - p.start] if p else fetched[first] for first, end, p in spans]
+        return Reply(b"".join(parts), file.version, file.size)
+
+    def _discard(self, key: str, outdated: File) -> None:
+        # A newer version that is being kept replaces it anyway.
+        if self._current.get(key) in (None, (None,), (outdated,)):
+            disk_cache(self._parent).change(Drop(outdated.name, None))
+
+    async def _confirm(self, key: str, file: File) -> bool:
+        if self._current.get(key) is None:
+            is_current = await self._checks.get(file, lambda: self._server.is_current(key, file.version, file.size))
+            if is_current and self._current.get(key) is None:
+                self._current.put(key, (file,), 0)
+        return self._current.get(key) == (file,)
+
+
+def _rank() -> float:
+    return time.time() - _BULK_SECONDS if is_bulk.get() else time.time()
+
+
+def _with_few_gaps(spans: list[tuple[int, int, Piece | None]]) -> list[tuple[int, int, Piece | None]]:
+    """Past a few gaps, one request for all of them is cheaper than a request for each."""
+    gaps = [number for number, span in enumerate(spans) if span[2] is None]
+    if len(gaps) <= _MOST_GAPS:
+        return spans
+    return [*spans[: gaps[0]], (spans[gaps[0]][0], spans[gaps[-1]][1], None), *spans[gaps[-1] + 1 :]]
