@@ -102,6 +102,17 @@ def test_the_files_of_a_view_are_confirmed_at_once(server):
     assert (len(server.log), sent(server)) == (16, 0)
 
 
+def test_files_can_be_confirmed_ahead_of_their_reads(server):
+    read(opening(server), range(3))
+    os.replace(server.folder / "9", server.folder / "2")
+    store = opening(server)
+    run(store.confirm(["0", "1", "2", "3"]))
+    assert sorted(request.path for request in server.log) == ["/0", "/1", "/2"]
+    read(store, [0, 1])
+    assert len(server.log) == 3
+    assert run(store.get("2")).data == content("9")
+
+
 def test_any_range_is_served_and_no_byte_is_fetched_twice(server, monkeypatch):
     for module in (pieces, folder):
         monkeypatch.setattr(module, "PIECE_BYTES", 7000)

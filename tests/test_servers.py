@@ -192,10 +192,12 @@ def test_a_waiting_job_can_be_cancelled_and_browsing_does_not_wait(folder, serve
         with pytest.raises(omr.ReadError, match="pause of 60 s"):
             np.asarray(other.levels[0].data[0])
         assert not job.done()
+        assert "asks for a pause" in str(store_at(server.url).refusal())
         cancel.cancel()
         with pytest.raises(omr.CancelledError):
             job.result(30)
     until(lambda: not rate_limit_waits())
+    assert store_at(server.url).refusal() is None
 
 
 def test_a_job_does_not_wait_for_a_day(folder, serve):

@@ -22,7 +22,7 @@ import certifi
 from yarl import URL
 
 from napari_ome_regions.errors import ReadError
-from napari_ome_regions.storage.stores.rate_limits import pause_host, sit_out
+from napari_ome_regions.storage.stores.rate_limits import pause_host, rate_limit_waits, sit_out
 from napari_ome_regions.storage.stores.response import Response
 from napari_ome_regions.storage.stores.sockets import sockets_of
 from napari_ome_regions.storage.stores.store import is_bulk
@@ -178,6 +178,15 @@ class Client:
             proxy = proxies.get(origin.scheme)
             self._proxies[origin] = proxy and (proxy if "://" in proxy else f"http://{proxy}")
         return self._proxies[origin]
+
+
+def refusal(url: URL) -> ReadError | None:
+    host = url.host_port_subcomponent or ""
+    if (seconds := rate_limit_waits().get(host, 0)) <= STALL_SECONDS:
+        return None
+    return ReadError(
+        f"Could not read from {host}: it asks for a pause of {math.ceil(seconds)} s. Try again after that."
+    )
 
 
 def ignores_suffix(response: Response, asked: Mapping[str, str]) -> bool:

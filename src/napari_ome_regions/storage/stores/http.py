@@ -6,13 +6,15 @@ import asyncio
 import base64
 import zlib
 from collections import deque
+from collections.abc import Sequence
 from urllib.parse import quote, unquote, urlencode
 
 from yarl import URL
 
 from napari_ome_regions.errors import AccessDeniedError, CorruptDataError, ReadError, SourceError
 from napari_ome_regions.storage.address import Address
-from napari_ome_regions.storage.stores.client import Client, ignores_suffix
+from napari_ome_regions.storage.loop import map_bounded
+from napari_ome_regions.storage.stores.client import Client, ignores_suffix, refusal
 from napari_ome_regions.storage.stores.denials import Denials
 from napari_ome_regions.storage.stores.disk.files import CachedFiles
 from napari_ome_regions.storage.stores.lister import Lister
@@ -86,6 +88,12 @@ class HttpStore(Store):
     def recheck(self, key: str) -> None:
         whole_files.discard((self.token, key))
         self._cached.recheck(key)
+
+    async def confirm(self, keys: Sequence[str]) -> None:
+        await map_bounded(self._cached.confirm, keys, self.slots)
+
+    def refusal(self) -> ReadError | None:
+        return refusal(self.url(self.base(), "", None))
 
     async def is_current(self, key: str, version: str, size: int) -> bool:
         # Dates are compared here, since If-Modified-Since would pass a file that was replaced by an older one.

@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from napari_ome_regions.errors import TooLargeError
+from napari_ome_regions.errors import ReadError, TooLargeError
 from napari_ome_regions.storage.address import Address
 from napari_ome_regions.storage.loop import gather
 from napari_ome_regions.text import format_bytes
@@ -104,6 +104,14 @@ class Store(ABC):
     def recheck(self, key: str) -> None:
         """Make the next read of a file ask its server again. Unlike `forget`, it keeps what is still current."""
         self.forget(key)
+
+    async def confirm(self, keys: Sequence[str]) -> None:
+        """Check in one round the cached copies of files that will be read, so that reading them takes no request."""
+        return
+
+    def refusal(self) -> ReadError | None:
+        """The error for a read that cannot wait, while a job sits out a long pause and so holds the queue."""
+        return None
 
     def identity(self, folder: str) -> str:
         """Equal for two paths that lead to the same folder. It may block: on the I/O loop, use `identify`."""

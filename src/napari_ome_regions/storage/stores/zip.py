@@ -75,6 +75,9 @@ class ZipStore(Store):
             stop = self._starts.get(key, member.header_offset + _HEADER.size) + member.compress_size
             self._outer.forget_part(self._archive, Part(member.header_offset, stop - member.header_offset))
 
+    def refusal(self) -> ReadError | None:
+        return self._outer.refusal()
+
     async def _open(self) -> None:
         tail = await self._outer.get(self._archive, Part(-_TAIL_BYTES, _TAIL_BYTES))
         folders: dict[str, dict[str, bool]] = {}

@@ -46,6 +46,12 @@ class CachedFiles:
                 return reply
         return await self._server.fetch(key, part, limit)
 
+    async def confirm(self, key: str) -> None:
+        if self._takes(key) and self._current.get(key) is None:
+            pieces = await disk_cache(self._parent).find(self._name(key), None)
+            if pieces and not await self._confirm(key, pieces[0].file):
+                self._discard(key, pieces[0].file)
+
     def note(self, key: str, start: int, reply: Reply | None) -> None:
         """Keep what the server sent from `start` on. None stands for any answer that may not be kept."""
         if not self._takes(key):
