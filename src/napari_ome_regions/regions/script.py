@@ -7,6 +7,7 @@ from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.pyramids.recipe import (
     AsKind,
     Crop,
+    Loaded,
     Move,
     OnGridsOf,
     Recipe,
@@ -34,6 +35,8 @@ def _expression(pyramid: Pyramid, recipe: Recipe) -> str:
                 text += f".channel({number})"
             case Crop(region, level):
                 text += f".crop(omr.{region!r}, {level})"
+            case Loaded():  # that leaves one level, which changes what later steps pair it with
+                text = f"omr.load(omr.plan_crop({text}))[0]"
             case OnGridsOf(image):
                 text = f"omr.plan_crop({_expression(pyramid, image)}, labels=[{text}]).parts[1]"
     return text
