@@ -16,6 +16,7 @@ import zarr
 from PIL import Image
 
 import napari_ome_regions as omr
+from napari_ome_regions.errors import NothingStoredError
 from napari_ome_regions.export import arrays
 
 REGION = omr.Region(z=(0.1, 0.52), y=(0.21, 0.8), x=(0.4, 1.0))
@@ -106,7 +107,7 @@ def test_a_rotated_region_reopens_rotated(tmp_path):
     from test_metadata import SHEAR, version_6, world_position, write
 
     image = omr.open_pyramid(write(tmp_path / "a.zarr", version_6({"type": "affine", "affine": SHEAR})))
-    saved = omr.save(image, tmp_path / "out.zarr")
+    saved = omr.save(image, tmp_path / "out.zarr", allow_empty=True)
     assert "rotation" in saved.notices[0]
     np.testing.assert_allclose(world_position(omr.open_pyramid(saved.path), (4, 5, 7)), (19, 20.5, 15.2))
 
@@ -120,7 +121,7 @@ def test_ome_tiff_has_voxel_size_and_position(cell, tmp_path, cli):
     scale, first = [pixels[f"PhysicalSize{a}"] for a in "ZYX"], [pixels["Plane"][0][f"Position{a}"] for a in "ZYX"]
     assert scale + first == pytest.approx([0.02, 0.016, 0.016, 0.105, 0.212, 0.404])
     np.testing.assert_array_equal(image, stores.em_at(in_nm(image.shape, scale, first)))
-    assert (labels.shape, np.unique(labels).tolist()) == (image.shape, [0, 3, 4, 60, 255])
+    assert (labels.shape, np.unique(labels).tolist()) == (image.shape, [3, 4, 60, 255])
 
 
 def test_ome_tiff_never_wraps_ids(plan, tmp_path):
@@ -329,3 +330,40 @@ def test_a_cluster_gives_identical_output_though_a_worker_is_killed(tmp_path, se
             client.wait_for_workers(2)
         assert omr.measure(labels, scheduler=address, progress=kill_half_way).to_csv() == omr.measure(labels).to_csv()
         assert killed
+
+
+@pytest.mark.parametrize("format", ["ome-zarr", "ome-tiff", "funlib"])
+def test_an_image_of_which_nothing_is_stored_is_refused_unless_asked_for(tmp_path, serve, format):
+    stores.write_pyramid(
+        tmp_path / "in/em", [((8, 8, 8), [10] * 3, [0] * 3), (stores.noise((4, 4, 4)), [20] * 3, [5] * 3)]
+    )
+    stores.write_image(tmp_path / "in/ids", stores.noise((8, 8, 8)), extra={"image-label": {}})
+    server, target = serve(tmp_path / "in"), tmp_path / "out"
+    image, labels = (omr.open_pyramid(f"{server.url}/{name}") for name in ("em", "ids"))
+    plan, shares = omr.plan_crop(image, labels=[labels]), []
+    with pytest.raises(NothingStoredError, match=r"/em in this region at level s0") as caught:
+        omr.save(plan, target, format=format, progress=shares.append)
+    assert "--" not in str(caught.value)
+    assert max(shares) <= 0.5  # before the labels
+    loaded = omr.load(plan)[0]
+    with pytest.raises(NothingStoredError):
+        omr.save(loaded, target, format=format)
+    assert [path.name for path in tmp_path.iterdir()] == ["in"]
+
+    assert "No data is stored" in omr.save(plan, target, format=format, allow_empty=True).notices[0]
+    for name, what in (("level", image.crop(level=1)), ("labels", image.as_kind("labels"))):
+        assert not omr.save(what, tmp_path / name, format=format).notices
+    assert not omr.save(loaded.with_data(stores.noise((8, 8, 8))), tmp_path / "filled", format=format).notices
+
+
+def test_sections_that_change_while_they_are_converted_are_an_error(tmp_path):
+    (folder := tmp_path / "sections").mkdir()
+    for number, section in enumerate(STACK):
+        tifffile.imwrite(folder / f"{number}.tif", section)
+
+    def rewrite(_):
+        os.utime(folder / "3.tif", ns=(0, 0))
+
+    with pytest.raises(omr.ReadError, match="changed while it was read"):
+        omr.convert(folder, tmp_path / "out.zarr", voxel_size=0.01, progress=rewrite)
+    assert list(tmp_path.iterdir()) == [folder]

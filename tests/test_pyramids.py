@@ -197,3 +197,26 @@ def test_importing_brings_neither_napari_nor_qt(python):
         "import sys, napari_ome_regions.cli.main; print(sorted({'napari', 'qtpy', 'dask'} & {*sys.modules}))"
     )
     assert result.stdout.strip() == "[]"
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_label_of_a_voxel_does_not_depend_on_the_cut(tmp_path, seed):
+    random = np.random.default_rng(seed)
+    shape, size = random.integers(9, 24, 3).tolist(), float(random.choice([5, 10, 15]))
+    first, unknown = (random.integers(0, 4, 3) * 5).tolist(), seed % 2 * 255
+    extra = stores.class_attributes("mito", instance=True) if unknown else {"image-label": {}}
+    path = stores.write_formula(tmp_path / "l", position_code, shape, [size] * 3, first, 4, "down", extra=extra)
+    labels = omr.open_pyramid(path)
+    image = omr.open_pyramid(stores.write_outline(tmp_path / "em", (37, 38, 39), (10, 10, 10), count=4))
+    for number, level in enumerate(image.levels):
+        whole = np.asarray(omr.plan_crop(image, None, number, [labels]).parts[1].levels[0].data)
+        places = [(at - start) / size + 0.5 + 1e-6 for at, start in zip(in_nm(level), first, strict=True)]
+        z, y, x = ((place >= 0) & (place < count) for place, count in zip(places, shape, strict=True))
+        np.testing.assert_array_equal(whole != unknown, z & y & x)
+        for _ in range(25):
+            # Mostly small cuts at the far edge, where the levels end in different places.
+            low = np.minimum(np.add(first, np.multiply(shape, size)) - random.uniform(0, 80, 3), 350) / 1000
+            region = omr.Region(*zip(low, low + random.uniform(0.04, 0.1, 3), strict=True))
+            plan = omr.plan_crop(image, region, number, [labels])
+            np.testing.assert_array_equal(plan.parts[1].levels[0].data, whole[np.ix_(*plan.ranges)])
+            omr.plan_crop(image, region, number, [labels], labels_on_image_grid=False)

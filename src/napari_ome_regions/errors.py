@@ -29,6 +29,10 @@ class TargetExistsError(TargetError):
     """Something is at the target already, and overwriting was not asked for."""
 
 
+class NothingStoredError(TargetError):
+    """Every chunk of an image to be exported is absent, and an empty export was not asked for."""
+
+
 class ReadError(OmeRegionsError, OSError):
     """Stored bytes could not be fetched."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -11,12 +12,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_ome_regions.arrays.blocks import blocks_between
+from napari_ome_regions.arrays.blocks import blocks_between, regular_edges
 from napari_ome_regions.arrays.downsample import halve
-from napari_ome_regions.arrays.picks import Block, Pick, Selection, indexes_of, simplify, take
+from napari_ome_regions.arrays.picks import Block, Pick, Selection, indexes_of, inside, simplify, take
 from napari_ome_regions.arrays.reading import ReadOptions
 from napari_ome_regions.arrays.voxels import Derived, TouchedChunks, Voxels
-from napari_ome_regions.geometry.grid import halved_shape
+from napari_ome_regions.errors import RegionError
+from napari_ome_regions.geometry.grid import OUTSIDE, halved_shape
 from napari_ome_regions.storage.chunks.fetcher import Urgency
 
 _READ_BYTES = 2**28
@@ -145,23 +147,86 @@ class Converted(Derived):
         return self.base.read(selection, options).astype(self.dtype)
 
 
-class Halved(Voxels):
-    """A coarser level of another array."""
+class WithUnknown(Converted):
+    """Labels in which `value` is kept for unannotated voxels. Any that they have already are marked by `old`."""
 
-    def __init__(self, base: Voxels, axes: Sequence[int], *, labels: bool) -> None:
-        self._base, self._axes, self._labels = base, axes, labels
+    def __init__(self, base: Voxels, name: str, dtype: np.dtype[Any], value: int, old: int | None = None) -> None:
+        super().__init__(base, dtype)
+        self._name, self._value, self._old = name, value, old
+
+    def read(self, selection: Selection, options: ReadOptions) -> Block:
+        block = super().read(selection, options)
+        if (block == self._value).any():
+            raise RegionError(
+                f"{self._name} holds the id {self._value}, which is needed to mark unannotated voxels. "
+                "Keep it on its own grid, and save it as OME-Zarr."
+            )
+        if self._old is not None:
+            block[block == self._old] = self._value
+        return block
+
+
+class Patched(Derived):
+    """`base` within the box `kept`, and `patch` around it."""
+
+    def __init__(self, base: Voxels, kept: Sequence[range], patch: Voxels) -> None:
+        super().__init__(base)
+        self._kept, self._patch = kept, patch
+
+    def _around(self, selection: Selection) -> Iterator[tuple[tuple[slice, ...], list[Pick]]]:
+        """The slabs of a read that lie around the box: where each goes in the result, and its picks."""
+        target = [slice(None)] * len(selection)
+        for axis, kept in enumerate(self._kept):
+            indexes = indexes_of(selection[axis])
+            within = inside(np.where((indexes >= kept.start) & (indexes < kept.stop), indexes, OUTSIDE))
+            for side in (slice(0, within.start), slice(within.stop, None)):
+                target[axis] = side
+                picks = [pick[part] for pick, part in zip(selection, target, strict=True)]
+                if all(map(len, picks)):
+                    yield tuple(target), picks
+            target[axis] = within
+
+    def touched(self, selection: Selection) -> Iterator[TouchedChunks]:
+        yield from self.base.touched(selection)
+        for _, picks in self._around(selection):
+            yield from self._patch.touched(picks)
+
+    def read(self, selection: Selection, options: ReadOptions) -> Block:
+        block = self.base.read(selection, options)
+        for target, picks in self._around(selection):
+            block[target] = self._patch.read(picks, options)
+        return block
+
+
+class BoxVoxels(Voxels):
+    """Voxels that can only be made a box at a time."""
+
+    @abstractmethod
+    def read_box(self, box: Sequence[range], options: ReadOptions) -> Block: ...
+
+    def read(self, selection: Selection, options: ReadOptions) -> Block:
+        if not all(map(len, selection)):
+            return np.empty([len(pick) for pick in selection], self.dtype)
+        box = [range(min(pick[0], pick[-1]), max(pick[0], pick[-1]) + 1) for pick in selection]
+        inner = [simplify(indexes_of(pick) - span.start) for pick, span in zip(selection, box, strict=True)]
+        return take(self.read_box(box, options), inner)
+
+
+class Halved(BoxVoxels):
+    """A coarser level of an image."""
+
+    def __init__(self, base: Voxels, axes: Sequence[int]) -> None:
+        self._base, self._axes = base, axes
         self.shape = halved_shape(base.shape, axes)
         self.dtype = base.dtype
 
-    def read(self, selection: Selection, options: ReadOptions) -> Block:
-        box = [range(min(pick[0], pick[-1]), max(pick[0], pick[-1]) + 1) for pick in selection]
+    def read_box(self, box: Sequence[range], options: ReadOptions) -> Block:
         out = np.empty([len(span) for span in box], self.dtype)
         # In pieces, as the finer voxels take eight times the room.
-        cuts = [[0, *range(128, len(span), 128), len(span)] for span in box[:-1]]
-        for piece in blocks_between([*cuts, [0, len(box[-1])]]):
+        for piece in blocks_between(regular_edges(out.shape, [*[128] * (out.ndim - 1), out.shape[-1]])):
             finer = [span[part.start : part.stop] for span, part in zip(box, piece, strict=True)]
             for axis in self._axes:
                 finer[axis] = range(2 * finer[axis].start, min(2 * finer[axis].stop, self._base.shape[axis]))
             target = tuple(slice(part.start, part.stop) for part in piece)
-            out[target] = halve(self._base.read(finer, options), self._axes, labels=self._labels)
-        return take(out, [simplify(indexes_of(pick) - span.start) for pick, span in zip(selection, box, strict=True)])
+            out[target] = halve(self._base.read(finer, options), self._axes, labels=False)
+        return out

@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
+import json
 import math
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import uuid
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 from xml.etree import ElementTree
 
 import numpy as np
 
-from napari_ome_regions.arrays.picks import Block, Selection
-from napari_ome_regions.arrays.reading import ReadOptions
-from napari_ome_regions.arrays.voxels import ArrayVoxels, Voxels
+from napari_ome_regions.arrays.chunked import ChunkedVoxels
+from napari_ome_regions.arrays.picks import Block
+from napari_ome_regions.arrays.voxels import Voxels
 from napari_ome_regions.errors import OmeRegionsError, SourceError
-from napari_ome_regions.formats.fields import optional_number
+from napari_ome_regions.formats.display import Channel, Legend, parse_legend
+from napari_ome_regions.formats.fields import OWN_KEY, Fields, optional_number
+from napari_ome_regions.formats.writing import TIFF_SOFTWARE
 from napari_ome_regions.geometry.units import convert, micrometres_per
+from napari_ome_regions.storage.address import Address
+from napari_ome_regions.storage.chunks.source import Chunk, ChunkSource, Emit, Index, IsUnchanged
 from napari_ome_regions.text import format_shape, natural_order
 
 T = TypeVar("T")
@@ -26,8 +34,8 @@ _TIFF = (".tif", ".tiff", ".btf", ".tf8")
 _PICTURES = (*_TIFF, ".png", ".jpg", ".jpeg", ".bmp")
 
 
-@dataclass
-class Sections(Voxels):
+@dataclass(frozen=True)
+class Sections:
     """`plane(n)` is plane number `n` of all but the last `plane_ndim` axes."""
 
     axes: str
@@ -40,16 +48,62 @@ class Sections(Voxels):
     close: Callable[[], None] = lambda: None
     left_out: int = 0
     """Further images in the same OME-TIFF."""
+    name: str = ""
+    channels: tuple[Channel, ...] = ()
+    legend: Legend | None = None
+    """Where these are known to be labels."""
+    labels: tuple[Sections, ...] = ()
+    """The further images of an OME-TIFF that we wrote."""
 
-    def read(self, selection: Selection, options: ReadOptions) -> Block:
-        outer, inner = selection[: -self.plane_ndim], selection[-self.plane_ndim :]
-        out = np.empty([len(pick) for pick in selection], self.dtype)
-        for at in np.ndindex(*out.shape[: len(outer)]):
-            number = np.ravel_multi_index(
-                [0, *(pick[i] for pick, i in zip(outer, at, strict=True))], (1, *self.shape[: len(outer)])
-            )
-            out[at] = ArrayVoxels(self.plane(int(number))).read(inner, options)
-        return out
+    def voxels(self, address: Address) -> Voxels:
+        chunk = (1,) * (len(self.shape) - self.plane_ndim) + self.shape[-self.plane_ndim :]
+        return ChunkedVoxels(_Planes(self, address, chunk), self.shape, chunk, self.dtype, 0)
+
+
+class _Planes(ChunkSource):
+    """Each plane is a chunk."""
+
+    def __init__(self, sections: Sections, address: Address, chunk: tuple[int, ...]) -> None:
+        self._sections, self._chunk = sections, chunk
+        self.address, self.token = address, uuid.uuid4().hex
+        self.nbytes = math.prod(chunk) * sections.dtype.itemsize
+        self.slots = math.ceil(self.nbytes / 2**20)
+
+    @property
+    def lane(self) -> Hashable:
+        return "sections"
+
+    @property
+    def lane_slots(self) -> int:
+        return 128
+
+    async def load(self, indexes: Sequence[Index], emit: Emit, vacate: Callable[[], None]) -> None:
+        counts = [size // length for size, length in zip(self._sections.shape, self._chunk, strict=True)]
+
+        def read(index: Index) -> None:
+            emit(index, self._sections.plane(int(np.ravel_multi_index(index, counts))).reshape(self._chunk))
+
+        for index in indexes:
+            await asyncio.to_thread(read, index)
+
+    async def watch(self, indexes: Sequence[Index], cached: Mapping[Index, Chunk]) -> IsUnchanged | None:
+        """Compares the size and time of every file, which costs less than decoding planes again."""
+
+        def stamps() -> dict[Path, tuple[int, int]]:
+            path = Path(str(self.address))
+            files = _pictures_in(path) if path.is_dir() else [path]
+            return {file: (file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.exists()}
+
+        async def is_unchanged() -> bool:
+            return await asyncio.to_thread(stamps) == before
+
+        before = await asyncio.to_thread(stamps)
+        return is_unchanged
+
+
+def _pictures_in(folder: Path) -> list[Path]:
+    files = [item for item in folder.iterdir() if item.suffix.lower() in _PICTURES and not item.name.startswith(".")]
+    return sorted(files, key=lambda item: natural_order(item.name))
 
 
 def open_sections(path: Path) -> Sections:
@@ -57,8 +111,7 @@ def open_sections(path: Path) -> Sections:
         raise SourceError(f"{path} does not exist. Check the path.")
     if not path.is_dir():
         return _guarded(path, lambda: _stack(path))
-    files = [item for item in path.iterdir() if item.suffix.lower() in _PICTURES and not item.name.startswith(".")]
-    files.sort(key=lambda item: natural_order(item.name))
+    files = _pictures_in(path)
     if not files:
         raise SourceError(f"{path} holds no sections ({', '.join(_PICTURES)}).")
     if len(kinds := {item.suffix.lower()[:3] for item in files}) > 1:
@@ -106,53 +159,69 @@ def _stack(path: Path) -> Sections:
         return Sections("yxc"[: block.ndim], block.shape, block.dtype, block.ndim, lambda _: block)
     import tifffile
 
-    file = tifffile.TiffFile(path)
-    series, lock = file.series[0], threading.Lock()
+    with contextlib.ExitStack() as on_failure:
+        file, lock = on_failure.enter_context(tifffile.TiffFile(path)), threading.Lock()
+        first = _series(path, file, 0, lock)
+        further = range(1, len(file.series) if file.is_ome else 1)
+        if _is_ours(file):
+            first = replace(first, labels=tuple(_series(path, file, number, lock) for number in further))
+        return replace(first, left_out=len(further) - len(first.labels), close=on_failure.pop_all().close)
+
+
+def _is_ours(file: Any) -> bool:
+    return bool(file.is_ome and file.pages.first.software == TIFF_SOFTWARE)
+
+
+def _series(path: Path, file: Any, which: int, lock: threading.Lock) -> Sections:
+    series = file.series[which]
     page = series.keyframe
     # Writers that save a plane at a time make each its own series.
-    piecewise = len(file.series) > 1 and all((s.shape, s.dtype) == (page.shape, page.dtype) for s in file.series)
-    if len(file.series) > 1 and not piecewise and not file.is_ome:
-        file.close()
+    piecewise = len(file.series) > 1 and not file.is_ome
+    if piecewise and any((s.shape, s.dtype) != (page.shape, page.dtype) for s in file.series):
         raise SourceError(
             f"{path} holds {len(file.series)} images of different sizes or types. Save one of them alone."
         )
-    shape, letters = (
-        ((len(file.series), *page.shape), "Z" + page.axes)
-        if piecewise and not file.is_ome
-        else (series.shape, series.axes)
-    )
+    shape, letters = ((len(file.series), *page.shape), "Z" + page.axes) if piecewise else (series.shape, series.axes)
     letters = letters.lower().replace("s", "c")
     for letter in reversed(letters):  # a plain stack does not name its first axis
         if letter not in "tczyx":
             letters = next((name for name in "zct" if name not in letters), letter).join(letters.rsplit(letter, 1))
     if len(set(letters)) < len(letters) or not set(letters) <= set("tczyx"):
-        file.close()
         raise SourceError(f"{path} has the axes {series.axes}, which do not map onto t, c, z, y, x.")
 
     def plane(number: int) -> Block:
         with lock:
-            if shape != series.shape:
+            if piecewise:
                 return np.asarray(file.series[number].asarray())
             if series.dataoffset is None:
-                return np.asarray(file.asarray(key=number, series=0))
+                return np.asarray(file.asarray(key=number, series=which))
             # ImageJ's stacks above 4 GB describe only their first plane.
             file.filehandle.seek(series.dataoffset + number * page.nbytes)
             return np.asarray(file.filehandle.read_array(file.byteorder + series.dtype.char, page.size)).reshape(
                 page.shape
             )
 
-    sizes, origin = _geometry(file)
-    return Sections(
-        letters,
-        shape,
-        series.dtype,
-        page.ndim,
-        lambda n: _guarded(path, lambda: plane(n)),
-        sizes,
-        origin,
-        file.close,
-        (len(file.series) - 1) * file.is_ome,
+    images = ElementTree.fromstring(file.ome_metadata).findall("{*}Image") if file.is_ome else []
+    image = images[which] if which < len(images) else None
+    sizes, origin = _geometry(file, image)
+    sections = Sections(
+        letters, shape, series.dtype, page.ndim, lambda n: _guarded(path, lambda: plane(n)), sizes, origin
     )
+    return _as_exported(sections, image, is_first=not which) if image is not None and _is_ours(file) else sections
+
+
+def _as_exported(sections: Sections, image: ElementTree.Element, *, is_first: bool) -> Sections:
+    """With what our own OME-TIFFs say of a series. All but the first are labels."""
+    try:
+        own = json.loads(image.findtext("{*}Description", ""))
+    except ValueError:  # edited in another program
+        own = {}
+    if not is_first or Fields().get(own, "image-label") is not None:
+        sections = replace(sections, legend=parse_legend({OWN_KEY: own}, Fields()))
+    if "z" in sections.voxel_size and "z" not in sections.axes:  # tifffile leaves out axes of length 1
+        sections = replace(sections, axes=f"z{sections.axes}", shape=(1, *sections.shape))
+    names = [channel.get("Name") for channel in image.iterfind("{*}Pixels/{*}Channel")]
+    return replace(sections, name=image.get("Name", ""), channels=tuple(map(Channel, names)) if all(names) else ())
 
 
 def _length(value: object, unit: str) -> float | None:
@@ -160,11 +229,11 @@ def _length(value: object, unit: str) -> float | None:
     return None if number is None or factor is None else convert(number, factor)
 
 
-def _geometry(file: Any) -> tuple[dict[str, float], dict[str, float]]:
+def _geometry(file: Any, image: ElementTree.Element | None) -> tuple[dict[str, float], dict[str, float]]:
     """Voxel size and first centre in µm. The inches of a plain TIFF are a printer's, and do not count."""
     sizes: dict[str, float | None] = {}
     origin: dict[str, float | None] = {}
-    if file.is_ome and (pixels := ElementTree.fromstring(file.ome_metadata).find("{*}Image/{*}Pixels")) is not None:
+    if image is not None and (pixels := image.find("{*}Pixels")) is not None:
         plane = next((item.attrib for item in pixels.iterfind("{*}Plane")), {})
         for axis in "zyx":
             size, at = f"PhysicalSize{axis.upper()}", f"Position{axis.upper()}"

@@ -1,14 +1,12 @@
 """Writing one zarr array, a shard at a time.
 
-zarr writes the metadata. Chunks are packed here, with numcodecs, because zarr's own pipeline takes longer per
-chunk than compressing it does.
+zarr writes the metadata. Chunks are packed here, with numcodecs: through zarr's own pipeline a save takes half as
+long again, and its faster pipelines can only be chosen in its global configuration.
 """
 
 from __future__ import annotations
 
 import json
-import math
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,19 +14,18 @@ from typing import Any, Literal
 
 import numpy as np
 
-from napari_ome_regions.arrays.blocks import blocks_between
+from napari_ome_regions.arrays.blocks import chunks_per_block, regular_edges
 from napari_ome_regions.arrays.chunked import stored_voxels
 from napari_ome_regions.arrays.jobs import Box, Job
 from napari_ome_regions.arrays.picks import Block
-from napari_ome_regions.arrays.reading import ReadOptions
 from napari_ome_regions.arrays.voxels import Voxels
-from napari_ome_regions.errors import TargetError
+from napari_ome_regions.export.copying import copy_blocks
 from napari_ome_regions.formats.arrays import parse_array
 from napari_ome_regions.formats.fields import Fields
 from napari_ome_regions.formats.layout import ARRAY_DOCUMENTS, ArrayLayout, Flavour
 from napari_ome_regions.geometry.region import SPACE
 from napari_ome_regions.storage.address import parse_address
-from napari_ome_regions.storage.chunks.borders import BorderChunks
+from napari_ome_regions.storage.loop import Cancel
 from napari_ome_regions.storage.stores.access import Access
 from napari_ome_regions.storage.stores.connection import connect
 
@@ -50,36 +47,27 @@ def chunking(axes: Sequence[str], shape: Sequence[int], itemsize: int) -> tuple[
     space = [i for i, axis in enumerate(axes) if axis in SPACE and shape[i] > 1]
     side = 64 if len(space) == 3 and shape[space[0]] >= 32 else 256 if len(space) == 3 else 512
     chunks = [min(side, size) if i in space else 1 for i, size in enumerate(shape)]
-    block = list(chunks)
-    while math.prod(block) * 2 <= min(256**3, _SHARD_BYTES // itemsize) and (
-        short := [i for i in space if block[i] < shape[i]]
-    ):
-        axis = min(reversed(short), key=block.__getitem__)
-        block[axis] = min(2 * block[axis], -(-shape[axis] // chunks[axis]) * chunks[axis])
-    return tuple(chunks), tuple(block)
+    counts = [-(-size // side) if i in space else 1 for i, size in enumerate(shape)]
+    steps = chunks_per_block(chunks, counts, min(256**3, _SHARD_BYTES // itemsize))
+    return tuple(chunks), tuple(step * size for step, size in zip(steps, chunks, strict=True))
 
 
 @dataclass(frozen=True)
 class _Writer:
-    source: Voxels
     folder: Path
     layout: ArrayLayout
 
-    def __call__(self, box: Box, options: ReadOptions) -> bool:
-        """Write one block, and say whether the source had anything stored for it."""
+    def __call__(self, box: Box, block: Block, cancel: Cancel) -> None:
         import google_crc32c
         from numcodecs import Zstd
 
-        if not (self.folder / self.layout.document).exists():
-            raise TargetError(f"{self.folder} is gone, or a cluster's worker cannot see it. Use a shared folder.")
-        result = self.source.read_result(box, options)
-        block, chunks, codec = result.block, self.layout.chunks, Zstd(_ZSTD_LEVEL)
+        chunks, codec = self.layout.chunks, Zstd(_ZSTD_LEVEL)
         first = [span.start // size for span, size in zip(box, chunks, strict=True)]
         packed = {}
         for index in np.ndindex(*(-(-size // chunk) for size, chunk in zip(block.shape, chunks, strict=True))):
-            options.cancel.check()
+            cancel.check()
             part = _whole_chunk(block, index, self.layout)
-            if part.flat[0] or part.view(np.uint8).any():
+            if not _is_blank(part, self.layout.fill):
                 packed[index] = codec.encode(part)
         if (per_file := self.layout.chunks_per_file) is None:
             for index, data in packed.items():
@@ -91,20 +79,30 @@ class _Writer:
                 offset += len(data)
             checksum = google_crc32c.value(table.tobytes()).to_bytes(4, "little")
             self._write(tuple(np.floor_divide(first, per_file).tolist()), [*packed.values(), table.tobytes(), checksum])
-        return not result.nothing_stored
 
     def _write(self, file: tuple[int, ...], pieces: Sequence[bytes]) -> None:
-        path = self.folder / self.layout.key(file, "/")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("wb") as out:
+        key = Path(self.layout.key(file, "/"))
+        if not (self.folder / key.parent).is_dir():
+            # Never the array's own folder: a worker that outlives a cancelled job would bring the export back.
+            for parent in reversed(key.parents[:-1]):
+                (self.folder / parent).mkdir(exist_ok=True)
+        with (self.folder / key).open("wb") as out:
             out.writelines(pieces)
 
 
 def _whole_chunk(block: Block, index: tuple[int, ...], layout: ArrayLayout) -> Block:
     part = block[tuple(slice(i * size, (i + 1) * size) for i, size in zip(index, layout.chunks, strict=True))]
-    if part.shape != layout.chunks:
-        part = np.pad(part, [(0, full - size) for full, size in zip(layout.chunks, part.shape, strict=True)])
-    return np.ascontiguousarray(part, layout.packing.dtype)
+    if part.shape == layout.chunks:
+        return np.ascontiguousarray(part, layout.packing.dtype)
+    whole = np.full(layout.chunks, layout.fill, layout.packing.dtype)
+    whole[tuple(map(slice, part.shape))] = part
+    return whole
+
+
+def _is_blank(chunk: Block, fill: Any) -> bool:
+    if chunk.flat[0] != fill:
+        return False
+    return not (chunk != fill).any() if fill else not chunk.view(np.uint8).any()  # by bytes, which keeps -0.0
 
 
 def write_array(
@@ -114,14 +112,15 @@ def write_array(
     zarr_format: ZarrFormat,
     job: Job,
     attributes: Mapping[str, Any] | None = None,
-    shapes: tuple[tuple[int, ...], tuple[int, ...]] | None = None,
+    *,
+    fill: int = 0,
 ) -> tuple[Voxels, bool]:
-    """The array as it is now stored, and whether the source had anything stored. `shapes` overrides `chunking`."""
+    """The array as it is now stored, and whether the source had anything stored."""
     import zarr
     from numcodecs import Zstd
     from zarr.codecs import ZstdCodec
 
-    chunks, block = shapes or chunking(axes, source.shape, source.dtype.itemsize)
+    chunks, block = chunking(axes, source.shape, source.dtype.itemsize)
     options: dict[str, Any] = (
         {"shards": block, "compressors": ZstdCodec(level=_ZSTD_LEVEL), "dimension_names": list(axes)}
         if zarr_format == 3
@@ -132,17 +131,13 @@ def write_array(
         shape=source.shape,
         dtype=source.dtype,
         chunks=chunks,
-        fill_value=0,
+        fill_value=fill,
         zarr_format=zarr_format,
         attributes=dict(attributes or {}),
         **options,
     )
     flavour: Flavour = "zarr3" if zarr_format == 3 else "zarr2"
     layout = parse_array(json.loads((path / ARRAY_DOCUMENTS[flavour]).read_bytes()), flavour, Fields())
-    edges = [[*range(0, size, step), size] for size, step in zip(source.shape, block, strict=True)]
-    with tempfile.TemporaryDirectory(dir=path) as spill:
-        found = job.map(
-            _Writer(source, path, layout), list(blocks_between(edges)), source.nbytes, BorderChunks(Path(spill))
-        )
+    _, found = copy_blocks(source, regular_edges(source.shape, block), _Writer(path, layout), job, path)
     address = parse_address(path)
-    return stored_voxels(connect(address, Access()), address.path, layout), any(found)
+    return stored_voxels(connect(address, Access()), address.path, layout), found

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import math
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from napari_ome_regions.arrays.derived import Halved
 from napari_ome_regions.arrays.jobs import Job
-from napari_ome_regions.arrays.reading import nothing_stored
+from napari_ome_regions.arrays.voxels import Voxels
 from napari_ome_regions.errors import TargetError
 from napari_ome_regions.export.arrays import ZarrFormat, write_array, write_group
-from napari_ome_regions.export.parts import meaning, provenance
+from napari_ome_regions.export.copying import read_shared_once
+from napari_ome_regions.export.parts import check_stored, meaning, provenance
 from napari_ome_regions.export.target import folder_names
 from napari_ome_regions.formats import writing
 from napari_ome_regions.formats.fields import OWN_KEY
 from napari_ome_regions.geometry.grid import Grid
 from napari_ome_regions.pyramids.pyramid import Pyramid
+from napari_ome_regions.regions.pairing import unknown_value
 
 _SMALLEST_SIDE = 256
 
@@ -50,7 +53,7 @@ def check_ome_zarr(parts: Sequence[Pyramid]) -> list[str]:
         if len(others := [axis.name for axis in part.axes if axis.kind in ("channel", "other")]) > 1:
             raise TargetError(f"OME-Zarr has room for one channel axis, but {part.name} has {', '.join(others)}.")
     turned = "OME-Zarr 0.4 and 0.5 cannot hold a rotation: it is kept for this plugin, and other readers ignore it."
-    return [turned] * any(part.affine for part in parts)
+    return [turned] if any(part.affine for part in parts) else []
 
 
 def write_ome_zarr(path: Path, parts: Sequence[Pyramid], job: Job, version: str) -> list[str]:
@@ -72,19 +75,42 @@ def write_ome_zarr(path: Path, parts: Sequence[Pyramid], job: Job, version: str)
             content["image-label"] = writing.image_label(part.legend, has_image=bool(folder))
         elif part.channels:
             content["omero"] = writing.omero(part.channels, part.dtype)
-        own = provenance(part) | meaning(part) | ({} if folder else {"members": [*names, *folders]})
+        own = provenance(part) | meaning(part)
         write_group(path / folder, writing.versioned(content, version) | {OWN_KEY: own}, zarr_format)
         if folders and not folder:
             listed = {"labels": [name.removeprefix("labels/") for name in folders]}
             write_group(path / "labels", writing.versioned(listed, version), zarr_format)
 
-        written = None
-        for number, name in enumerate(names):
-            if written is None or number < min(copied, len(part.levels)):
-                source = part.levels[number].voxels
-            else:
-                source = Halved(written, _halving_axes(grids[number - 1]), labels=part.is_labels)
-            written, found = write_array(path / folder / name, source, part.grid.axes, zarr_format, job)
-            if not found and not number and not part.is_labels:
-                notices.append(nothing_stored(part.name))
+        notices += _write_levels(path / folder, part, copied, dict(zip(names, grids, strict=True)), zarr_format, job)
+    return notices
+
+
+def _write_levels(
+    path: Path, part: Pyramid, copied: int, grids: dict[str, Grid], zarr_format: ZarrFormat, job: Job
+) -> list[str]:
+    """Copy at most `copied` levels, and make the others from the last of those as it was written."""
+    unknown, names = unknown_value(part), list(grids)
+
+    def write(name: str, source: Voxels) -> tuple[Voxels, bool]:
+        return write_array(path / name, source, part.grid.axes, zarr_format, job, fill=unknown or 0)
+
+    with tempfile.TemporaryDirectory(dir=path) as scratch:
+        sources = [level.voxels for level in part.levels[:copied]]
+        if part.is_labels:
+            sources = read_shared_once(sources, job, Path(scratch))
+        written, found = write(names[0], sources[0])
+        notices = check_stored(part, found, job)
+        for name, source in zip(names[1:], sources[1:], strict=False):
+            written, _ = write(name, source)
+        last, made = grids[names[len(sources) - 1]], names[len(sources) :]
+        if part.is_labels:
+            # Each from the same level: halving one after another would drift from a voxel's centre to its corner.
+            reach = 2 ** len(made) if unknown is None else 0
+            views = [written.view(last.indexes_for(grids[name], reach=reach), outside=unknown or 0) for name in made]
+            for name, source in zip(made, read_shared_once(views, job, Path(scratch)), strict=True):
+                write(name, source)
+        else:
+            for name in made:
+                written, _ = write(name, Halved(written, _halving_axes(last)))
+                last = grids[name]
     return notices

@@ -7,6 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from napari_ome_regions.arrays.jobs import Job
+from napari_ome_regions.arrays.reading import nothing_stored
+from napari_ome_regions.errors import NothingStoredError
+from napari_ome_regions.formats import writing
 from napari_ome_regions.geometry.region import SPACE, Region
 from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.pyramids.recipe import Crop
@@ -39,3 +43,28 @@ def meaning(pyramid: Pyramid) -> dict[str, Any]:
     legend = pyramid.legend
     extra = {"unknown": legend.unknown, "class_name": legend.class_name, "affine": pyramid.affine}
     return {key: value for key, value in extra.items() if value is not None}
+
+
+def description(pyramid: Pyramid) -> dict[str, Any]:
+    """Our attribute for a format that has no OME-NGFF metadata, and so no field for names and colours either."""
+    own = provenance(pyramid) | meaning(pyramid)
+    own.pop("affine", None)  # these formats hold the voxels unrotated
+    if pyramid.is_labels:
+        own["image-label"] = writing.image_label(pyramid.legend, has_image=False)
+    return own
+
+
+def check_stored(pyramid: Pyramid, found: bool, job: Job) -> list[str]:
+    """Refuse an image whose first level was not `found` to have any chunk, unless the job allows that with a notice."""
+    if found and any(finding.code == "nothing-stored" for finding in pyramid.findings):
+        # It was loaded empty, and may have been filled since.
+        block = pyramid.levels[0].voxels.read_all()
+        found = bool((block != block.flat[0]).any())
+    if found or pyramid.is_labels:
+        return []
+    if not job.allow_empty:
+        raise NothingStoredError(
+            f"No data is stored for {pyramid.source or pyramid.name} in this region at level "
+            f"{pyramid.levels[0].name}, so the export would be blank. Choose another region or level."
+        )
+    return [nothing_stored(pyramid.name)]

@@ -10,6 +10,9 @@ import numpy as np
 from napari_ome_regions.formats.display import Channel, Legend, type_limits
 from napari_ome_regions.geometry.grid import Axis, Grid
 
+TIFF_SOFTWARE = "napari-ome-regions"
+"""The Software tag of the TIFFs that we write."""
+
 
 def _tidy(values: Sequence[float]) -> list[float]:
     return [float(f"{value:.15g}") for value in values]

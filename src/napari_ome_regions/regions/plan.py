@@ -15,7 +15,7 @@ from napari_ome_regions.geometry.registration import level_for
 from napari_ome_regions.geometry.units import format_lengths
 from napari_ome_regions.pyramids.placement import fit_to, lies_on, register, turned_alike
 from napari_ome_regions.pyramids.pyramid import ROTATED, Pyramid
-from napari_ome_regions.pyramids.recipe import OnGridsOf
+from napari_ome_regions.regions.pairing import on_grids_of
 from napari_ome_regions.storage.loop import Cancel
 from napari_ome_regions.text import format_bytes, format_shape
 
@@ -86,7 +86,8 @@ class CropPlan:
             listed = [
                 f"{axis} {format_lengths(pair).replace(' × ', ' and ')}" for axis, pair in amounts.items() if any(pair)
             ]
-            lines += [f"{title} (below and above): {', '.join(listed)}."] * bool(listed)
+            if listed:
+                lines.append(f"{title} (below and above): {', '.join(listed)}.")
         sizes = format_bytes(self.download_bytes), format_bytes(self.memory_bytes)
         return [*lines, f"Download: at most {sizes[0]}. Memory: {sizes[1]}.", *self.notices]
 
@@ -118,7 +119,8 @@ def plan_crop(
             parts.append(on_grids_of(item, part))
         elif inside:
             parts.append(item.crop(part.region if item.has_units else None, _own_level(item, part, number)))
-        notices += [f"{item.name} has no voxels in this region."] * (not inside)
+        if not inside:
+            notices.append(f"{item.name} has no voxels in this region.")
     overshoot, clipped = {}, {}
     for axis, (low, high) in region.spans.items():
         if axis in part.grid.space:
@@ -135,19 +137,11 @@ def plan_crop(
 
 def _own_level(labels: Pyramid, part: Pyramid, level: int) -> int:
     """The label level of the same voxel size. At the image's full resolution, finer labels still come at theirs."""
-    return level_for([item.grid for item in labels.levels], part.grid) if level else 0
-
-
-def on_grids_of(labels: Pyramid, image: Pyramid) -> Pyramid:
-    """`labels` with one level on the grid of each level of `image`, from the label level of that voxel size."""
-    levels = []
-    for target in image.levels:
-        level = labels.levels[level_for([item.grid for item in labels.levels], target.grid)]
-        # A level that rounds down stops short of the far edge, where the finest one still has labels.
-        if level.grid.region.intersect(target.grid.region) is None:
-            level = labels.levels[0]
-        levels.append(level.on(level.grid.with_space_of(target.grid)).but(name=target.name))
-    return labels.after(OnGridsOf(image.recipe), levels=tuple(levels))
+    number = level_for([item.grid for item in labels.levels], part.grid) if level else 0
+    # A level that rounds down stops short of the far edge, where a finer one still has labels.
+    while number and labels.in_world(labels.levels[number].grid.region).intersect(part.region) is None:
+        number -= 1
+    return number
 
 
 def plan_each_level(

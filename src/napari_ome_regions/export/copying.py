@@ -1,0 +1,193 @@
+"""Reading a source in the blocks that a format writes: at most twice and in bounded memory, however it is chunked.
+
+Chunks that are small beside the blocks are handed from block to block (`BorderChunks`). Any other source is first
+read once, in its own chunks, into a scratch copy (`Pieces`).
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_ome_regions.arrays.blocks import (
+    Edges,
+    block_edges,
+    blocks_between,
+    grown_edges,
+    largest_block,
+    merged_edges,
+    regular_edges,
+    stored_edges,
+)
+from napari_ome_regions.arrays.jobs import Box, Job
+from napari_ome_regions.arrays.picks import Block, indexes_of, simplify, take
+from napari_ome_regions.arrays.reading import ReadOptions
+from napari_ome_regions.arrays.voxels import SelectedVoxels, Voxels
+from napari_ome_regions.errors import TargetError
+from napari_ome_regions.export.pieces import Pieces, blocks_meeting
+from napari_ome_regions.geometry.grid import OUTSIDE
+from napari_ome_regions.storage.chunks import borders
+from napari_ome_regions.storage.loop import Cancel
+
+T = TypeVar("T")
+
+Positions = Sequence[NDArray[np.intp]]
+"""For each axis, indexes that rise."""
+
+_READ_BYTES = 2**25
+_SMALL_CHUNK_VOXELS = 128**3
+_CHUNK_BYTES_AT_ONCE = 2**28
+_REREAD_SHARE = 0.6
+"""Well below 1, as blocks that run side by side now and then both read a chunk."""
+
+
+def copy_blocks(
+    source: Voxels, edges: Edges, write: Callable[[Box, Block, Cancel], T], job: Job, folder: Path
+) -> tuple[list[T], bool]:
+    """What `write` returns for each block between `edges`, and whether the source had anything stored.
+
+    `folder` takes scratch files. On a cluster, `write` is pickled.
+    """
+    own = stored_edges(source)
+    # Along each axis, how many blocks read a chunk on average.
+    repeats = [(len(both) - 1) / (len(along) - 1) for both, along in zip(merged_edges(own, edges), own, strict=True)]
+    boxes, weight, stored = list(blocks_between(edges)), float(source.nbytes), True
+    with tempfile.TemporaryDirectory(dir=folder) as name:
+        scratch, kept = Path(name), None
+        if max(repeats) > 1 and job.scheduler is None and _suits_borders(source, repeats):
+            kept = borders.BorderChunks(scratch, may_forget=_REREAD_SHARE * source.touched_bytes)
+        elif math.prod(repeats) > 2 and source.touched_bytes:
+            weight /= 2
+            everything = [np.arange(size) for size in source.shape]
+            (source,), stored = _scratch_copies(source, [(everything, edges)], job, scratch, weight)
+        results = _map_within_memory(job, _Copy(source, write, scratch), source, boxes, weight, kept)
+    return [result for result, _ in results], stored and any(found for _, found in results)
+
+
+def read_shared_once(levels: Sequence[Voxels], job: Job, scratch: Path) -> list[Voxels]:
+    """`levels`, where those that are gathered from one stored array now come from a single pass over it.
+
+    Labels with fewer levels than their image would otherwise be read once for each level.
+    """
+    groups: dict[int, dict[int, SelectedVoxels]] = {}
+    for number, level in enumerate(levels):
+        if isinstance(level, SelectedVoxels) and level.touched_bytes:
+            groups.setdefault(id(level.base), {})[number] = level
+    result = list(levels)
+    for views in (group for group in groups.values() if len(group) > 1):
+        used = [[np.setdiff1d(indexes_of(pick), [OUTSIDE]) for pick in view.picks] for view in views.values()]
+        union = [np.unique(np.concatenate(along)) for along in zip(*used, strict=True)]
+        wanted = [
+            (list(map(np.searchsorted, union, indexes)), regular_edges(list(map(len, indexes)), [128] * len(union)))
+            for indexes in used
+        ]
+        source = next(iter(views.values())).base.view(union)
+        job.total += source.nbytes / 2
+        copies, _ = _scratch_copies(source, wanted, job, Path(tempfile.mkdtemp(dir=scratch)), source.nbytes / 2)
+        for (number, view), indexes, copy in zip(views.items(), used, copies, strict=True):
+            picks = [
+                np.where(pick == OUTSIDE, OUTSIDE, np.searchsorted(along, pick))
+                for along, pick in zip(indexes, map(indexes_of, view.picks), strict=True)
+            ]
+            result[number] = copy.view(picks, view.order, outside=view.outside)
+    return result
+
+
+def _chunk_bytes(source: Voxels) -> int:
+    return max((chunks.source.nbytes for chunks in source.touched(source.whole)), default=0)
+
+
+def _suits_borders(source: Voxels, repeats: Sequence[float]) -> bool:
+    """Borders that do not fit in memory are read back whole for each block, so they must be few or small."""
+    touched = source.touched_bytes
+    if touched <= borders.MEMORY_BYTES:
+        return True
+    is_small = _chunk_bytes(source) <= _SMALL_CHUNK_VOXELS * source.dtype.itemsize
+    is_enlarged = math.prod(repeats) * touched <= 2 * source.nbytes
+    return is_small and (max(repeats) <= 2 or is_enlarged)
+
+
+def _map_within_memory(
+    job: Job,
+    work: Callable[[Box, ReadOptions], T],
+    source: Voxels,
+    boxes: Sequence[Box],
+    weight: float,
+    kept: borders.BorderChunks | None = None,
+) -> list[T]:
+    """Each running task holds a chunk, so where those are huge, few run at a time."""
+    size = _chunk_bytes(source)
+    width = max(1, _CHUNK_BYTES_AT_ONCE // size) if size > _READ_BYTES and job.scheduler is None else len(boxes)
+    turns = [boxes[start : start + width] for start in range(0, len(boxes), width)]
+    return [result for turn in turns for result in job.map(work, turn, weight * len(turn) / len(boxes), kept)]
+
+
+def _read(source: Voxels, box: Box, options: ReadOptions, scratch: Path) -> tuple[Block, bool]:
+    """A block that is about to be written, and whether anything of it is stored."""
+    result = source.read_result(box, options)
+    if not scratch.exists():
+        raise TargetError(f"{scratch.parent} is gone, or a cluster's worker cannot see it. Use a shared folder.")
+    return result.block, not result.nothing_stored
+
+
+@dataclass(frozen=True)
+class _Copy(Generic[T]):
+    source: Voxels
+    write: Callable[[Box, Block, Cancel], T]
+    scratch: Path
+
+    def __call__(self, box: Box, options: ReadOptions) -> tuple[T, bool]:
+        block, found = _read(self.source, box, options, self.scratch)
+        return self.write(box, block, options.cancel), found
+
+
+def _scratch_copies(
+    source: Voxels, wanted: Sequence[tuple[Positions, Edges]], job: Job, scratch: Path, weight: float
+) -> tuple[list[Pieces], bool]:
+    """Read `source` once, into a copy for each of `wanted`: its voxels, and the blocks in which it will be read."""
+    reads = tasks = block_edges(source, _READ_BYTES)
+    limit = _READ_BYTES // source.dtype.itemsize
+    if math.prod(largest_block(tasks)) > limit:  # a huge chunk is held once, and never copied whole
+        steps = regular_edges(source.shape, [128] * len(tasks))
+        reads = merged_edges(tasks, grown_edges(merged_edges(tasks, steps), limit))
+    copies = []
+    for number, (positions, edges) in enumerate(wanted):
+        files = [np.unique(np.searchsorted(*pair)).tolist() for pair in zip(positions, reads, strict=True)]
+        copies.append((positions, Pieces(scratch / str(number), source.dtype, files, edges)))
+    work = _Scatter(source, reads, copies, scratch)
+    found = _map_within_memory(job, work, source, list(blocks_between(tasks)), weight)
+    return [copy for _, copy in copies], any(found)
+
+
+@dataclass(frozen=True)
+class _Scatter:
+    source: Voxels
+    reads: Edges
+    copies: Sequence[tuple[Positions, Pieces]]
+    scratch: Path
+
+    def __call__(self, task: Box, options: ReadOptions) -> bool:
+        boxes = list(itertools.product(*map(blocks_meeting, self.reads, task)))
+        if len(boxes) > 1:
+            options = replace(options, borders=borders.BorderChunks(None))
+        stored = False
+        for box in boxes:
+            block, found = _read(self.source, box, options, self.scratch)
+            stored |= found
+            for positions, copy in self.copies:
+                file, picks = [], []
+                for along, span in zip(positions, box, strict=True):
+                    start, stop = np.searchsorted(along, [span.start, span.stop]).tolist()
+                    file.append(range(start, stop))
+                    picks.append(simplify(along[start:stop] - span.start))
+                if all(file):
+                    copy.write(file, take(block, picks))
+        return stored
