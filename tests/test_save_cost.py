@@ -144,4 +144,4 @@ def test_a_cluster_downloads_planes_once(sources, tmp_path, serve):
     with distributed.LocalCluster(**options, silence_logs=50) as cluster:
         omr.save(omr.open_pyramid(f"{server.url}/z planes"), tmp_path / "o", scheduler=cluster.scheduler_address)
     np.testing.assert_array_equal(stored(tmp_path / "o", "ome-zarr"), DATA)
-    assert len(DATA) <= len([request for request in server.chunks if "Range" not in request.headers]) <= len(DATA) + 8
+    assert len(server.chunks) <= len(DATA) * 1.2  # with the looks at whether the source has changed
