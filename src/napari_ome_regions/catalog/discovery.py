@@ -87,7 +87,7 @@ async def survey(
     """Walk down from `top`. With `images_only`, `labels` groups are left out, and so is any depth that would
     take the walk past `enough` groups once an image has been found. `on_entry` runs on the I/O loop."""
     result = Survey()
-    seen = {tree.store.identity(top)}
+    seen = {await tree.store.identify(top)}
 
     async def visit(path: str, flavour: Flavour | None) -> tuple[Entry | None, list[tuple[str, Flavour | None]]]:
         place = Place(tree, path, flavour, outline=True)
@@ -122,13 +122,17 @@ async def survey(
         visits = await map_bounded(lambda item: visit(*item), frontier[:room], tree.store.slots)
         visited += len(visits)
         result.entries += [entry for entry, _ in visits if entry]
-        overflow, frontier = frontier[room:], []
+        overflow, frontier, below = frontier[room:], [], []
         for path, flavour in (child for _, children in visits for child in children):
             if images_only and posixpath.basename(path).casefold() == "labels":
                 result.skipped.append(path)
-            elif (identity := tree.store.identity(path)) not in seen and path.startswith(top):
+            elif path.startswith(top):
+                below.append((path, flavour))
+        identities = await map_bounded(tree.store.identify, [path for path, _ in below], tree.store.slots)
+        for child, identity in zip(below, identities, strict=True):
+            if identity not in seen:
                 seen.add(identity)
-                frontier.append((path, flavour))
+                frontier.append(child)
         if overflow or (frontier and depth == max_depth):
             limit = f"{max_groups} groups" if overflow else f"a depth of {max_depth}"
             message = f"The search stopped early, at {limit}. Open a group further down to see the rest."
