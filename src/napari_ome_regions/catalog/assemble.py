@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import posixpath
 from collections.abc import Sequence
@@ -10,15 +11,15 @@ from dataclasses import dataclass
 from napari_ome_regions.arrays.chunked import ChunkedVoxels, stored_voxels
 from napari_ome_regions.catalog.tree import Node, Tree
 from napari_ome_regions.formats import cellmap, display, native
-from napari_ome_regions.formats.arrays import parse_array
+from napari_ome_regions.formats.arrays import NeedsZarrError, parse_array
 from napari_ome_regions.formats.fields import Attributes, Fields, shown
 from napari_ome_regions.formats.geometry import PyramidGeometry
-from napari_ome_regions.formats.layout import ArrayLayout
+from napari_ome_regions.formats.layout import ArrayLayout, Flavour
 from napari_ome_regions.pyramids.level import Level
 from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.pyramids.recipe import Recipe, Source
 from napari_ome_regions.storage.chunks.files import FileChunks
-from napari_ome_regions.storage.loop import gather
+from napari_ome_regions.storage.loop import gather, on_own_thread
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,26 @@ def is_prediction(name: str) -> bool:
 
 async def layout_of(tree: Tree, node: Node, into: Fields) -> ArrayLayout:
     fields = Fields(tree.store.name(node.array_key))
-    layout = parse_array(node.array or {}, node.flavour or "zarr3", fields)
+    document, flavour = node.array or {}, node.flavour or "zarr3"
+    try:
+        layout = parse_array(document, flavour, fields)
+    except NeedsZarrError as problem:
+        layout = await on_own_thread(functools.partial(_parse_with_zarr, document, flavour, fields, problem))
     into.findings += fields.findings
     return layout
+
+
+def _parse_with_zarr(document: Attributes, flavour: Flavour, fields: Fields, problem: NeedsZarrError) -> ArrayLayout:
+    from napari_ome_regions.formats.by_zarr import parse_with_zarr  # zarr is slow to import
+
+    return parse_with_zarr(document, flavour, fields, problem)
+
+
+def _voxels_of(tree: Tree, array: StoredArray) -> ChunkedVoxels:
+    voxels = stored_voxels(tree.connection, array.node.path, array.layout)
+    # Exports keep away from this address, so for a store that the user brought it must be that on the drive.
+    voxels.source.address = tree.connection.local_address(array.node.path) or voxels.source.address
+    return voxels
 
 
 async def stored_levels(
@@ -94,7 +112,7 @@ async def build_pyramid(
         Level(
             array.name,
             level_grid,
-            stored_voxels(tree.connection, array.node.path, array.layout),
+            _voxels_of(tree, array),
             None if is_labels else name,
         )
         for array, level_grid in zip(arrays, geometry.grids, strict=True)

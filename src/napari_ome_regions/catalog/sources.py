@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from napari_ome_regions.catalog.container import Container
 from napari_ome_regions.catalog.detection import detect_marked
@@ -22,15 +22,17 @@ from napari_ome_regions.formats import links
 from napari_ome_regions.storage.address import Address, join, parse_address, unwrap
 from napari_ome_regions.storage.loop import Cancel, run
 from napari_ome_regions.storage.stores.access import Access
-from napari_ome_regions.storage.stores.connection import connect
+from napari_ome_regions.storage.stores.connection import ZarrObject, connect, connect_zarr
 from napari_ome_regions.storage.stores.store import Listing
 
-Source = str | os.PathLike[str] | Address
+Source: TypeAlias = "str | os.PathLike[str] | Address | ZarrObject"
 Options = Mapping[str, Any] | None
 
 
 def address_of(source: Source) -> Address:
     """The place that a path, URL, dataset page or Neuroglancer source stands for. Does no network I/O."""
+    if not isinstance(source, str | os.PathLike | Address):
+        return connect_zarr(source).address
     if isinstance(source, str) and ("://" in source or not os.path.exists(source)):
         source = links.plain_address(unwrap(source))
     address = source if isinstance(source, Address) else parse_address(source)
@@ -38,10 +40,14 @@ def address_of(source: Source) -> Address:
 
 
 def locate(source: Source, storage_options: Options, cancel: Cancel | None) -> Container:
-    """The container at an address."""
-    address = address_of(source)
-    connection = connect(address, Access.from_options(storage_options))
-    tree = run(_locate(Tree(connection, address.path)), cancel)
+    """The container at an address, or in a zarr-python store, group or array."""
+    if isinstance(source, str | os.PathLike | Address):
+        connection = connect(address_of(source), Access.from_options(storage_options))
+    elif storage_options:
+        raise SourceError("A zarr store has options of its own. Give them to it, and leave out storage_options.")
+    else:
+        connection = connect_zarr(source)
+    tree = run(_locate(Tree(connection, connection.address.path)), cancel)
     return Container(tree, tree.path)
 
 

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from napari_ome_regions.errors import TooLargeError
+from napari_ome_regions.errors import MetadataError, TooLargeError
 from napari_ome_regions.formats.codecs import Codec
 from napari_ome_regions.formats.fields import Attributes, Fields, as_list, optional_integer, shown
 from napari_ome_regions.formats.layout import ArrayLayout, Flavour, Packing
+from napari_ome_regions.formats.unsafe_codecs import refuse_unsafe
 from napari_ome_regions.text import format_bytes
 
 MAX_CHUNK_BYTES = 2**31 - 1
@@ -20,6 +21,17 @@ MAX_AXIS_LENGTH = 2**24
 MAX_CHUNKS_PER_SHARD = 2**21
 
 _N5_CODECS = {"gzip": "gzip", "zlib": "zlib", "bzip2": "bz2", "xz": "lzma", "blosc": "blosc", "zstd": "zstd"}
+_VOXEL_BY_VOXEL = ("astype", "bitround", "fixedscaleoffset", "quantize")
+_CHECKSUMS = ("crc32c", "crc32", "adler32", "fletcher32", "jenkins_lookup3")
+"""Each adds four bytes, so the length of a shard's index is known."""
+
+
+class NeedsZarrError(MetadataError):
+    """We do not decode the array, but zarr may: see `by_zarr`."""
+
+
+def _needs_zarr(fields: Fields, field: str, message: str) -> NeedsZarrError:
+    return NeedsZarrError(str(fields.error(field, message)))
 
 
 def array_shape(document: Attributes, flavour: Flavour, fields: Fields) -> tuple[int, ...]:
@@ -35,6 +47,8 @@ def parse_array(document: Attributes, flavour: Flavour, fields: Fields) -> Array
             "shape",
             f"is {shown(shape)}; an array needs 1 to {MAX_AXES} axes of 1 to {MAX_AXIS_LENGTH} voxels.",
         )
+    if flavour != "n5":  # which has no settings for codecs, and keeps its users' attributes in this file
+        refuse_unsafe(document, fields)
     layout = {"zarr2": _zarr2, "zarr3": _zarr3, "n5": _n5}[flavour](document, shape, fields)
     if layout.chunk_bytes > MAX_CHUNK_BYTES:
         raise TooLargeError(
@@ -43,7 +57,7 @@ def parse_array(document: Attributes, flavour: Flavour, fields: Fields) -> Array
         )
     for codec in layout.packing.codecs:
         if problem := codec.problem():
-            raise fields.error("codecs", f"names the codec {shown(codec.name)}, which {problem}.")
+            raise _needs_zarr(fields, "codecs", f"names the codec {shown(codec.name)}, which {problem}.")
     return layout
 
 
@@ -88,8 +102,6 @@ def _zarr2(document: Attributes, shape: tuple[int, ...], fields: Fields) -> Arra
     codecs = tuple(
         Codec(str(fields.get(step, "id")).strip().lower(), step if isinstance(step, dict) else {}) for step in steps
     )
-    if any(codec.name == "pickle" for codec in codecs):  # before the data type, which is then `object`
-        raise fields.error("filters", f'names the codec "pickle", which {Codec("pickle").problem()}.')
     dtype = _dtype(fields.get(document, "dtype"), "dtype", fields)
     order = (fields.text(document, "order") or "C").upper()
     if order not in ("C", "F"):
@@ -106,18 +118,20 @@ def _zarr2(document: Attributes, shape: tuple[int, ...], fields: Fields) -> Arra
     )
 
 
-def _step(value: object, fields: Fields) -> tuple[str, Attributes]:
+def step_of(value: object, fields: Fields) -> tuple[str, Attributes]:
+    """The name and settings of a codec, a chunk grid or a key encoding."""
+    name = value if isinstance(value, str) else fields.text(value, "name") or ""
     config = fields.get(value, "configuration")
-    return value if isinstance(value, str) else str(fields.get(value, "name")), config if isinstance(
-        config, dict
-    ) else {}
+    return name, config if isinstance(config, dict) else {}
 
 
 def _packing(steps: object, shape: tuple[int, ...], dtype: np.dtype[Any], fields: Fields) -> Packing:
     order = tuple(range(len(shape)))
-    codecs = []
-    for name, config in (_step(step, fields) for step in as_list(steps)):
+    codecs: list[Codec] = []
+    for name, config in (step_of(step, fields) for step in as_list(steps)):
         if name == "transpose":
+            if any(codec.name not in _VOXEL_BY_VOXEL for codec in codecs):  # we transpose last
+                raise _needs_zarr(fields, "codecs", "transposes what another codec gave, which is not supported.")
             given = {"C": list(order), "F": list(order[::-1])}.get(str(config.get("order")), config.get("order"))
             if sorted(permutation := fields.whole_numbers(given, "transpose")) != sorted(order):
                 raise fields.error("transpose", f"is not an order of {len(shape)} axes.")
@@ -125,20 +139,34 @@ def _packing(steps: object, shape: tuple[int, ...], dtype: np.dtype[Any], fields
         elif name in ("bytes", "endian"):
             if (endian := str(config.get("endian") or "little").lower()) not in ("little", "big"):
                 raise fields.error("endian", f'must be "little" or "big", not {shown(endian)}.')
-            dtype = dtype.newbyteorder(">" if endian == "big" else "<")
+            if endian == "big" and codecs:
+                codecs.append(_byte_swap(codecs, dtype))
+            else:
+                dtype = dtype.newbyteorder(">" if endian == "big" else "<")
         else:
             codecs.append(Codec(name.removeprefix("numcodecs."), config))
     return Packing(shape, dtype, order, tuple(codecs))
 
 
+def _byte_swap(filters: list[Codec], dtype: np.dtype[Any]) -> Codec:
+    """What was swapped is the numbers that the filters gave, so that has to be undone before them."""
+    size = dtype.itemsize
+    for codec in filters:
+        if given := codec.config.get("astype") or codec.config.get("encode_dtype"):
+            size = np.dtype(given).itemsize
+    return Codec("astype", {"encode_dtype": f">u{size}", "decode_dtype": f"<u{size}"})
+
+
 def _zarr3(document: Attributes, shape: tuple[int, ...], fields: Fields) -> ArrayLayout:
     dtype = _dtype(fields.get(document, "data_type"), "data_type", fields)
-    grid, grid_config = _step(fields.get(document, "chunk_grid"), fields)
-    keys, key_config = _step(fields.get(document, "chunk_key_encoding") or "default", fields)
-    if grid != "regular" or keys not in ("default", "v2") or document.get("storage_transformers"):
-        raise fields.error(
-            "chunk_grid", f"is {shown(grid)} with {shown(keys)} keys; only plain regular grids are read."
-        )
+    grid, grid_config = step_of(fields.get(document, "chunk_grid"), fields)
+    keys, key_config = step_of(fields.get(document, "chunk_key_encoding") or "default", fields)
+    if grid != "regular":
+        raise fields.error("chunk_grid", f"is {shown(grid)}; only regular grids are read." if grid else "has no name.")
+    if document.get("storage_transformers"):
+        raise fields.error("storage_transformers", "are not supported.")
+    if keys not in ("default", "v2"):
+        raise _needs_zarr(fields, "chunk_key_encoding", f"is {shown(keys)}, which is not supported.")
     files = _chunk_shape(fields.get(grid_config, "chunk_shape"), "chunk_shape", len(shape), fields)
     separator = _separator(key_config.get("separator"), "/" if keys == "default" else ".", fields)
     names = as_list(fields.get(document, "dimension_names"))
@@ -165,8 +193,8 @@ def _zarr3(document: Attributes, shape: tuple[int, ...], fields: Fields) -> Arra
         raise TooLargeError(f"{fields.place}: a shard holds more than {MAX_CHUNKS_PER_SHARD} chunks.")
     packing = _packing(config.get("codecs"), chunks, dtype, fields)
     index = _packing(config.get("index_codecs"), (*per_file, 2), np.dtype("u8"), fields)
-    if other := {codec.name for codec in index.codecs} - {"crc32c"}:
-        raise fields.error("index_codecs", f"names the codec {shown(min(other))}, which is not supported there.")
+    if other := {codec.name for codec in index.codecs} - set(_CHECKSUMS):
+        raise _needs_zarr(fields, "index_codecs", f"names the codec {shown(min(other))}, which is not supported there.")
     return replace(
         layout,
         packing=replace(packing, order=tuple(turn[axis] for axis in packing.order)),

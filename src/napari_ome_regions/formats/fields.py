@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from napari_ome_regions.errors import MetadataError
@@ -112,6 +112,14 @@ class Fields:
 
 def as_list(value: object) -> list[Any]:
     return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def objects_in(value: object) -> Iterator[Attributes]:
+    """Every JSON object in `value`, at any depth."""
+    if isinstance(value, dict):
+        yield value
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from objects_in(item)
 
 
 def optional_number(value: object) -> float | None:
