@@ -109,15 +109,16 @@ def test_a_copied_link_restores_layers_and_view(bucket, cell):
         [*layers, SharedLayer(omr.open_pyramid(cell), "local")], {"z": 0.3, "y": 0.4, "x": 0.5}, 0.002
     )
     state = json.loads(unquote(link.partition("#!")[2]))
-    assert (state["position"], state["crossSectionScale"], left_out) == (
-        [62.5, 50, 30],
-        0.25,
-        ["local is left out, as it is local or cut."],
-    )
-    assert state["layers"][2]["source"] == f"zarr2://{ZARR}/{paths[2]}/all"
+    assert (state["position"], state["crossSectionScale"]) == ([62.5, 50, 30], 0.25)
+    assert left_out[0].startswith("layer 1 is left out in Neuroglancer, as it cannot compose a ground-truth crop")
+    assert left_out[1:] == ["local is left out, as it is local or cut."]
+    elsewhere = ZARR.replace("s3://", f"s3+{bucket.url}/")  # to Neuroglancer, s3:// is AWS
+    assert [layer["source"] for layer in state["layers"]] == [
+        f"zarr2://{elsewhere}/{path}" for path in (paths[0], f"{paths[2]}/all")
+    ]
     opening = omr.prepare(link)
-    assert [(p.source, p.kind) for p in opening.pyramids] == [
-        (p.source, p.kind) for p in (layer.pyramid for layer in layers)
+    assert [(p.source, p.kind, p.grid) for p in opening.pyramids] == [
+        (p.source.replace("s3://", f"{bucket.url}/"), p.kind, p.grid) for p in (layer.pyramid for layer in layers)
     ]
     assert opening.view.position == pytest.approx({"z": 0.3, "y": 0.4, "x": 0.5})
 

@@ -10,7 +10,9 @@ import sys
 import tempfile
 import zipfile
 from pathlib import Path
+from urllib.parse import quote
 
+import linked
 import numcodecs
 import numpy as np
 import pytest
@@ -25,6 +27,9 @@ from napari_ome_regions.catalog.sources import address_of
 from napari_ome_regions.formats import links
 from napari_ome_regions.formats.arrays import parse_array
 from napari_ome_regions.formats.fields import Fields
+from napari_ome_regions.formats.neuroglancer import sources as neuroglancer_sources
+from napari_ome_regions.formats.neuroglancer.state import parse_inline_state, parse_state
+from napari_ome_regions.formats.neuroglancer.writing import NEUROGLANCER
 from napari_ome_regions.storage.stores.listing import parse_bucket_page, parse_index_page
 
 fuzz = settings(max_examples=int(os.environ["FUZZ"]), derandomize=False) if "FUZZ" in os.environ else settings()
@@ -46,10 +51,10 @@ def test_a_link_cannot_read_local_files(cell, tmp_path):
     stores.write_json(tmp_path / "state.json", {"layers": []})
     for state in (tmp_path / "state.json", (tmp_path / "state.json").as_uri()):
         with pytest.raises(omr.SourceError, match="local file"):
-            omr.prepare(f"{links.NEUROGLANCER}#!{state}")
+            omr.prepare(f"{NEUROGLANCER}#!{state}")
     for source in (f"zarr://{cell.as_uri()}", f"zarr://{cell}", f"{cell}|zarr2:", f"{cell}|zarr2:x://.."):
         with pytest.raises(omr.SourceError, match="local file"):
-            omr.prepare(f"{links.NEUROGLANCER}#!" + json.dumps({"layers": [{"name": "a", "source": source}]}))
+            omr.prepare(f"{NEUROGLANCER}#!" + json.dumps({"layers": [{"name": "a", "source": source}]}))
 
 
 def test_a_labels_name_cannot_steer_an_export(cell, tmp_path):
@@ -314,6 +319,10 @@ PIECES = [
     "%00",
     "\\",
     '"',
+    "'",
+    "_",
+    "s3+",
+    "|zip:",
     "~",
 ]
 
@@ -326,24 +335,79 @@ PIECES = [
 def test_any_text_is_an_address_or_our_own_error(text):
     with contextlib.suppress(omr.OmeRegionsError):  # parsing only: nothing is opened
         if (state := links.state_in(text)) is not None:
-            links.parse_inline_state(state)
+            parse_inline_state(state)
         address = address_of(text)
         assert ".." not in address.path.split("/")
 
 
 STATE = {
-    "dimensions": {"x": [4e-9, "m"]},
-    "position": [1],
+    "dimensions": {"x": [4e-9, "m"], "y": [4, "nm"], "z": [4e-9, "m"]},
+    "position": [1, 2, 3],
     "crossSectionScale": 2,
-    "layers": [{"name": "a", "source": [{"url": "zarr://s3://b/a", "transform": {"matrix": [[1, 0]]}}]}],
+    "crossSectionOrientation": [0, 1, 0, 0],
+    "displayDimensions": ["x", "z", "y"],
+    "layout": {"type": "yz"},
+    "layers": [
+        {
+            "name": "a",
+            "source": [{"url": "zarr://s3://b/a.zarr", "transform": linked.site_transform([8, -4, 4], [0, 9, 0])}],
+            "shader": "#uicontrol invlerp n(range=[1, 5])",
+            "shaderControls": {"n": {"range": [2, 4]}},
+            "localDimensions": {"c'": [1, ""]},
+            "localPosition": [1],
+        },
+        {"type": "segmentation", "source": "n5://s3://b/a.n5/em", "transform": np.eye(4).tolist()},
+    ],
 }
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_any_neuroglancer_state_opens_or_is_our_own_error(tmp_path, serve, monkeypatch):
+    stores.write_image(tmp_path / "b/a.zarr", stores.noise((2, 4, 4, 4)))
+    linked.write_cosem(tmp_path / "b/a.n5/em", [8, 4, 4], [0, 0, 0])
+    monkeypatch.setenv("AWS_ENDPOINT_URL", serve(tmp_path, listing="s3").url)
+
+    @fuzz
+    @example(STATE)
+    @given(mutated([STATE]))
+    def check(state):
+        view = parse_state(state)
+        assert np.isfinite([*view.position.values(), view.pixel_size or 1]).all()
+        assert {layer.source for layer in view.layers} <= {"s3://b/a.zarr", "s3://b/a.n5/em"}
+        with contextlib.suppress(omr.OmeRegionsError):
+            opening = omr.prepare(f"{NEUROGLANCER}#!{quote(json.dumps(state))}")
+            assert np.isfinite([*opening.view.position.values(), opening.view.pixel_size or 1]).all()
+            assert len(set(opening.view.plane) & set("zyx")) == 2
+            for pyramid in opening.pyramids:
+                assert np.isfinite([pyramid.grid.scale, pyramid.grid.translation]).all()
+                assert repr(pyramid)
+
+    check()
+
+
 @fuzz
-@given(mutated([STATE]))
-def test_any_neuroglancer_state_is_a_view(state):
-    view = links.parse_state(state)
-    assert np.isfinite([*view.position.values(), view.pixel_size or 1]).all()
+@given(st.text("'\"\\_&,:{}[]a\n", min_size=1))
+def test_any_name_survives_the_url_safe_form(name):
+    state = {"layers": [{"name": name, "source": "zarr://s3://b/a"}]}
+    for text in (linked.url_safe(state), json.dumps(state)):
+        assert parse_inline_state(text).layers[0].name == name
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@fuzz
+@given(mutated([[CLEAN | DRESSED, V2, V3, N5 | {"pixelResolution": {"dimensions": [4, 4, 4], "unit": "nm"}}]]))
+def test_any_metadata_is_read_as_neuroglancer_does_or_refused(documents):
+    for document in (item for item in documents if isinstance(item, dict)):
+        for flavour in ("zarr2", "zarr3", "n5"):
+            with contextlib.suppress(omr.MetadataError):
+                neuroglancer_sources.check_array(document, flavour)
+            with contextlib.suppress(omr.MetadataError):
+                space = (
+                    neuroglancer_sources.n5_space(document, {"s0": document}, 3)
+                    if flavour == "n5"
+                    else neuroglancer_sources.ome_space(document, flavour, 3)
+                )
+                assert np.isfinite([(level.scale, level.translation) for level in space.levels.values()]).all()
 
 
 @fuzz

@@ -2,30 +2,23 @@
 
 from __future__ import annotations
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 from napari_ome_regions.catalog.container import Container
 from napari_ome_regions.catalog.discovery import Entry
-from napari_ome_regions.catalog.sources import Options, Source, address_of, candidates, locate
-from napari_ome_regions.catalog.tree import Tree
-from napari_ome_regions.errors import (
-    CancelledError,
-    OmeRegionsError,
-    ReadError,
-    SourceError,
-)
+from napari_ome_regions.catalog.links.layers import first_layer, open_first, open_link, source_of, view_of
+from napari_ome_regions.catalog.sources import Options, Source, candidates, locate
+from napari_ome_regions.errors import ReadError, SourceError
 from napari_ome_regions.formats import links
-from napari_ome_regions.pyramids.placement import choose_image, lies_on, placed_on
+from napari_ome_regions.formats.neuroglancer.state import LinkState
+from napari_ome_regions.pyramids.placement import lies_on, placed_on
 from napari_ome_regions.pyramids.pyramid import Pyramid, VoxelSize
 from napari_ome_regions.pyramids.recipe import Kind
-from napari_ome_regions.storage.address import join, parse_address, unwrap
+from napari_ome_regions.storage.address import join, parse_address
 from napari_ome_regions.storage.loop import Cancel, run
 from napari_ome_regions.storage.stores.access import Access
 from napari_ome_regions.storage.stores.connection import connect
 from napari_ome_regions.text import natural_order
-
-_MAX_LINK_LAYERS = 200
 
 
 @dataclass(frozen=True)
@@ -40,7 +33,7 @@ class Opening:
     """Whether the container may hold more than `pyramids`."""
     subject: Pyramid | None = None
     """The one that was asked for, where the others only come along."""
-    view: links.LinkState = field(default_factory=links.LinkState)
+    view: LinkState = field(default_factory=LinkState)
     hidden: tuple[Pyramid, ...] = ()
     notices: tuple[str, ...] = ()
 
@@ -58,26 +51,10 @@ class Opening:
         )
 
 
-def view_of(source: Source, storage_options: Options = None, cancel: Cancel | None = None) -> links.LinkState | None:
-    """The state behind a Neuroglancer link, or None if `source` is something else."""
-    state = links.state_in(unwrap(source)) if isinstance(source, str) else None
-    if state is None:
-        return None
-    if state.lstrip().startswith("{"):
-        return links.parse_inline_state(state)
-    address = parse_address(state)
-    if address.is_local:
-        raise SourceError("The Neuroglancer link points to a local file, which a link may not do.")
-    tree = Tree(connect(address, Access.from_options(storage_options)), address.path)
-    if (document := run(tree.document(address.path), cancel)) is None:
-        raise SourceError(f"The Neuroglancer link points to {address}, which does not exist.")
-    return links.parse_state(document)
-
-
 def open_container(source: Source, *, storage_options: Options = None, cancel: Cancel | None = None) -> Container:
     """Open a folder, a URL, a bucket prefix or any group in one. A Neuroglancer link gives its first layer's."""
     if view := view_of(source, storage_options, cancel):
-        first = address_of(_first_layer(view).source)
+        first = source_of(first_layer(view), view, storage_options)
         return open_container(first, storage_options=storage_options, cancel=cancel).whole(cancel)
     return locate(source, storage_options, cancel)
 
@@ -90,9 +67,13 @@ def open_pyramid(
     storage_options: Options = None,
     cancel: Cancel | None = None,
 ) -> Pyramid:
-    """The pyramid at a path or URL or, for a container, its only image."""
+    """The pyramid at a path or URL or, for a container, its only image. A link gives its first, where it puts it."""
     if view := view_of(source, storage_options, cancel):
-        source = address_of(_first_layer(view).source)
+        if first_layer(view).transform:
+            pyramid = open_first(view, storage_options, cancel)
+            pyramid = pyramid.as_kind(kind) if kind else pyramid
+            return pyramid if voxel_size is None else pyramid.with_voxel_size(voxel_size)
+        source = source_of(first_layer(view), view, storage_options)
     container = open_container(source, storage_options=storage_options, cancel=cancel)
     choices, _ = candidates(container, cancel)
     if len(choices) > 1:
@@ -109,7 +90,7 @@ def prepare(
 ) -> Opening:
     """What a viewer shows at once: an image with its linked labels, labels with their image, or a link's layers."""
     if view := view_of(source, storage_options, cancel):
-        return _prepare_view(view, storage_options, cancel)
+        return _prepare_link(view, storage_options, cancel)
     container = open_container(source, storage_options=storage_options, cancel=cancel)
     choices, rest = candidates(container, cancel)
     if len(choices) > 1 and container.is_scene(cancel):
@@ -145,50 +126,14 @@ def prepare_entry(
     return Opening(container, (image, labels) if lies_on(labels, image) else (labels,), subject=labels)
 
 
-def _first_layer(view: links.LinkState) -> links.LinkLayer:
-    if not view.layers:
-        raise SourceError(f"The link has no layer that can be opened. Skipped: {', '.join(view.skipped) or 'none'}.")
-    return min(view.layers, key=lambda layer: layer.is_labels)
-
-
-def _prepare_view(view: links.LinkState, storage_options: Options, cancel: Cancel | None) -> Opening:
-    def open_layer(layer: links.LinkLayer) -> tuple[Container, Pyramid] | OmeRegionsError:
-        try:
-            container = open_container(address_of(layer.source), storage_options=storage_options, cancel=cancel)
-            pyramid = container.open(cancel=cancel)
-            if layer.is_labels and not pyramid.is_labels and pyramid.dtype.kind != "f":
-                pyramid = pyramid.as_kind("labels")
-            return container, replace(pyramid, name=layer.name)
-        except CancelledError:
-            raise
-        except OmeRegionsError as error:
-            return error
-
-    _first_layer(view)
-    layers = view.layers[:_MAX_LINK_LAYERS]
-    with ThreadPoolExecutor(16) as threads:
-        outcomes = list(zip(layers, threads.map(open_layer, layers), strict=True))
-    opened = [(layer, *outcome) for layer, outcome in outcomes if isinstance(outcome, tuple)]
-    errors = [(layer, outcome) for layer, outcome in outcomes if not isinstance(outcome, tuple)]
-    if not opened:
-        raise errors[0][1]
-    opened.sort(key=lambda item: item[2].is_labels)
-    images = [pyramid for _, _, pyramid in opened if not pyramid.is_labels]
-    pyramids = tuple(
-        placed_on(pyramid, image) if pyramid.is_labels and (image := choose_image(pyramid, images)) else pyramid
-        for _, _, pyramid in opened
-    )
-    skipped = [
-        *view.skipped,
-        *(f"{layer.name} ({error})" for layer, error in errors),
-        *(f"{layer.name} (past the first {_MAX_LINK_LAYERS})" for layer in view.layers[_MAX_LINK_LAYERS:]),
-    ]
+def _prepare_link(view: LinkState, storage_options: Options, cancel: Cancel | None) -> Opening:
+    link = open_link(view, storage_options, cancel)
     return Opening(
-        opened[0][1].whole(cancel),
-        pyramids,
-        view=view,
-        hidden=tuple(pyramid for pyramid, (layer, _, _) in zip(pyramids, opened, strict=True) if not layer.visible),
-        notices=(f"Skipped from the link: {', '.join(skipped)}.",) if skipped else (),
+        link.layers[0].container.whole(cancel),
+        tuple(item.pyramid for item in link.layers),
+        view=link.view,
+        hidden=tuple(item.pyramid for item in link.layers if not item.layer.visible),
+        notices=link.notices,
     )
 
 
