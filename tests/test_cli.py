@@ -37,6 +37,14 @@ def test_bad_options_get_one_line_and_write_nothing(cell, cli, tmp_path, options
     assert message in err
 
 
+def test_a_crop_of_nothing_names_the_option_that_allows_it(cli, tmp_path):
+    source = stores.write_pyramid(tmp_path / "a.zarr", [((4, 4, 4), [10] * 3, [0] * 3)])
+    code, _, err = cli("crop", source, tmp_path / "out.zarr")
+    assert (code, "--allow-empty" in err, (tmp_path / "out.zarr").exists()) == (1, True, False)
+    assert cli("crop", source, tmp_path / "out.zarr", "--allow-empty")[0] == 0
+    assert (tmp_path / "out.zarr/s0/zarr.json").exists()
+
+
 def test_view_takes_a_screenshot_and_leaves_the_settings_alone(cell, python, tmp_path):
     settings = tmp_path / "config/settings.yaml"
     result = python(

@@ -152,3 +152,15 @@ def test_a_long_table_is_written_in_pieces_and_can_be_cancelled(tmp_path):
     with pytest.raises(omr.CancelledError):
         table.save_csv(path, progress=lambda _: cancel.cancel(), cancel=cancel)
     assert stores.listing_of(tmp_path) == before
+
+
+def test_ground_truth_on_a_larger_image_keeps_its_own_edge(tmp_path):
+    ids = np.zeros((6, 6, 6), "u1")
+    ids[2:4, 2:4, 2:4], ids[2, 2, 5] = 1, 2
+    path = stores.write_pyramid(tmp_path / "truth.zarr", [(ids, [10] * 3, [50] * 3)])
+    stores.write_group(path, stores.class_attributes("mito", instance=True))
+    image = omr.open_pyramid(stores.write_image(tmp_path / "em.zarr", stores.noise((16, 16, 16))))
+    _, labels = omr.load(omr.plan_crop(image, labels=[omr.open_pyramid(path)]))
+    table = omr.measure(labels)
+    assert [(row["id"], row["touches_edge"]) for row in table.rows()] == [(1, False), (2, True)]
+    assert table.unknown_voxels == 16**3 - 6**3

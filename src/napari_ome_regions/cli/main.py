@@ -15,10 +15,13 @@ from collections.abc import Sequence
 from napari_ome_regions.arrays.interrupts import handle_stop_signals, interrupt
 from napari_ome_regions.cli import convert, crop, info, ls, measure, view
 from napari_ome_regions.cli.options import add_voxel_size
-from napari_ome_regions.errors import OmeRegionsError, TargetExistsError
+from napari_ome_regions.errors import NothingStoredError, OmeRegionsError, TargetExistsError
 from napari_ome_regions.text import plain
 
-_HINTS: dict[type[OmeRegionsError], str] = {TargetExistsError: " The option for that is --overwrite."}
+_HINTS: dict[type[OmeRegionsError], str] = {
+    TargetExistsError: " The option for that is --overwrite.",
+    NothingStoredError: " To save it all the same, add --allow-empty.",
+}
 """The library's messages name no option, as the docks show them too."""
 
 
