@@ -261,6 +261,19 @@ def test_the_other_clouds_of_aws(signed, monkeypatch, source, region, host):
     assert S3Store(parse_address(source), Access()).base() == f"https://data.{host}"
 
 
+def test_a_profile_is_resolved_without_the_metadata_address_or_a_scheme(signed, monkeypatch):
+    from botocore.credentials import CredentialResolver
+    from botocore.utils import IMDSRegionProvider
+
+    asked = []
+    monkeypatch.setattr(IMDSRegionProvider, "provide", lambda self: asked.append("region"))
+    monkeypatch.setattr(CredentialResolver, "load_credentials", lambda self: asked.append("credentials"))
+    signed.config.write_text("[default]\ndefaults_mode=auto\nendpoint_url=lab.invalid")
+    monkeypatch.delenv("AWS_ENDPOINT_URL")  # only names are made here; nothing is requested
+    assert S3Store(parse_address("s3://data"), Access()).base() == "https://lab.invalid/data"
+    assert not asked
+
+
 def test_a_missing_profile_is_an_error_only_if_it_was_asked_for(signed, monkeypatch):
     signed.config.write_text("[default]")
     signed.fault = lambda request: None

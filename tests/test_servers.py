@@ -2,6 +2,7 @@
 
 import gzip
 import shutil
+import socket
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +16,7 @@ from stores import SPARSE as DATA
 import napari_ome_regions as omr
 from napari_ome_regions.storage.address import parse_address
 from napari_ome_regions.storage.loop import run
-from napari_ome_regions.storage.stores import client, rate_limits
+from napari_ome_regions.storage.stores import client, rate_limits, sockets
 from napari_ome_regions.storage.stores.http import HttpStore
 from napari_ome_regions.storage.stores.rate_limits import rate_limit_waits
 from napari_ome_regions.storage.stores.store import Part
@@ -206,6 +207,18 @@ def test_a_job_does_not_wait_for_a_day(folder, serve):
     server.fault = lambda request: (429, {"Retry-After": "86400"}, b"")
     with pytest.raises(omr.ReadError, match="pause of 86400 s"):
         loaded(image)
+
+
+def test_a_name_is_looked_up_once_for_all_connections(tmp_path, serve, monkeypatch):
+    stores.write_image(tmp_path / "a.zarr", NOISE)
+    server, names, look_up = serve(tmp_path, delay=0.05), [], socket.getaddrinfo
+    monkeypatch.setattr(sockets, "_NAME_SECONDS", 600)
+    monkeypatch.setattr(
+        socket, "getaddrinfo", lambda name, *a, **k: names.append(name) or look_up("127.0.0.1", *a, **k)
+    )
+    np.testing.assert_array_equal(loaded(omr.open_pyramid(f"http://localhost:{server.server_port}/a.zarr")), NOISE)
+    assert len(server.connections) > 1
+    assert names == ["localhost"]
 
 
 FEW_FILES = """

@@ -43,14 +43,17 @@ def _resolve(name: str | None, region: str | None, _settings: object) -> Profile
     config = Config(signature_version=botocore.UNSIGNED, defaults_mode="legacy", region_name=region)
     try:
         session = botocore.session.Session(profile=name)
-        chosen = session.create_client("s3", config=config).meta
         aws = session.create_client("s3", config=config.merge(Config(ignore_configured_endpoint_urls=True))).meta
-    except (BotoCoreError, ValueError) as error:
+        try:
+            endpoint = session.create_client("s3", config=config).meta.endpoint_url
+        except ValueError:  # botocore wants a scheme, and without one the bucket must not be looked for at AWS
+            endpoint = session.get_scoped_config().get("endpoint_url")
+    except BotoCoreError as error:
         if name:
             raise AccessDeniedError(f"Access denied: the AWS profile could not be loaded ({error}).") from None
         return Profile(region=region)  # a broken profile that nobody asked for must not close public buckets
     return Profile(
-        None if chosen.endpoint_url == aws.endpoint_url else chosen.endpoint_url,
-        None if chosen.region_name == "aws-global" else chosen.region_name,
+        None if endpoint == aws.endpoint_url else endpoint,
+        None if aws.region_name == "aws-global" else aws.region_name,
         None if aws.partition == "aws" else urlsplit(aws.endpoint_url).netloc,
     )

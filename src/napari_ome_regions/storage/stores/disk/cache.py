@@ -40,6 +40,7 @@ class DiskCache:
         self._silent_at: int | None = None
         self._lookups: list[tuple[bytes, Part | None]] = []
         self._lookup: asyncio.Task[list[list[Piece]] | None] | None = None
+        self._turn = asyncio.Lock()
         self._lock = threading.Lock()
         self._changes: deque[Change] = deque()
         self._unwritten: dict[bytes, list[Change]] = {}
@@ -67,8 +68,9 @@ class DiskCache:
         return pieces
 
     async def _look_up(self) -> list[list[Piece]] | None:
-        reads, self._lookups, self._lookup = self._lookups, [], None
-        return await self._ask(self._folder.find, reads)
+        async with self._turn:  # those that come meanwhile share the next lookup
+            reads, self._lookups, self._lookup = self._lookups, [], None
+            return await self._ask(self._folder.find, reads)
 
     async def read(self, pieces: Sequence[Piece]) -> dict[Piece, bytes] | None:
         """None if any is damaged or gone."""
