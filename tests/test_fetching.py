@@ -1,5 +1,7 @@
 """What goes over the wire and into the cache. Counts and bytes, never times."""
 
+import asyncio
+import random
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -9,9 +11,13 @@ import pytest
 import stores
 
 import napari_ome_regions as omr
+from napari_ome_regions.arrays.reading import ReadOptions
+from napari_ome_regions.storage.address import parse_address
 from napari_ome_regions.storage.chunks import fetcher
 from napari_ome_regions.storage.chunks.decoded import cache
 from napari_ome_regions.storage.chunks.fetcher import Urgency, claim
+from napari_ome_regions.storage.chunks.source import ChunkSource, ChunkStart
+from napari_ome_regions.storage.loop import run
 
 DATA = stores.noise((64, 256, 256))
 DATA[:, :32, :64] = 0
@@ -115,7 +121,109 @@ def test_visible_chunks_go_first_and_stale_ones_are_dropped(remote, monkeypatch)
     assert [request.path.split("/")[-2] for request in server.chunks] == ["7", *"5" * 8, *"7" * 7]
 
 
-def test_nothing_is_left_pending(remote):
-    _, image = remote()
-    np.asarray(image.levels[0].data)
-    assert not fetcher._fetcher()._pending
+class Scripted(ChunkSource):
+    """Eight planes a chunk. Each load waits until the test lets it succeed, stop early, or fail."""
+
+    lane_slots, nbytes, batch, depth_axis = 5, 8, 2, 0
+
+    def __init__(self, name):
+        self.address, self.token = parse_address(f"http://127.0.0.1/{name}"), name
+        self.gates, self.mistakes = [], []
+
+    @property
+    def lane(self):
+        return self.token
+
+    def wire_bytes(self, want):
+        return 2**22
+
+    async def load(self, indexes, emit, vacate):
+        raise NotImplementedError
+
+    async def load_wanted(self, wants, emit, vacate):
+        for want in wants:
+            self.gates.append(gate := asyncio.get_running_loop().create_future())
+            fate = await gate
+            whole = np.arange(8) + want.index[0] * 8
+            depth = min(want.depth or 8, want.start.depth + 3 if want.start else 8 if fate == "come" else 1)
+            if want.start and want.depth and want.depth <= want.start.depth:
+                self.mistakes.append(want)
+            if fate == "fail":
+                raise omr.ReadError("The link is down.")
+            if fate == "damage":
+                emit(want.index, omr.CorruptDataError("It is damaged."))
+            elif want.depth and depth < 8:
+                emit(want.index, ChunkStart(whole[:depth], depth, b"", 8, "1", 1))
+            else:
+                vacate()
+                emit(want.index, whole)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_claims_releases_and_failures_leave_nothing_behind(seed):
+    dice, source = random.Random(seed), Scripted(f"scripted-{seed}")
+    omr.set_cache_bytes(dice.choice([0, 3000, None]))
+    made, released = [], set()
+
+    async def settle(fates):
+        for _ in range(3):
+            await asyncio.sleep(0)
+        source.gates = [gate for gate in source.gates if not gate.done()]
+        if source.gates and fates:
+            dice.choice(source.gates).set_result(dice.choice(fates))
+        return bool(source.gates)
+
+    for _ in range(300):
+        if (roll := dice.random()) < 0.25:
+            indexes, got = [(n,) for n in dice.sample(range(30), dice.randint(0, 9))], []
+            depth = dice.choice([None, *range(1, 9)])
+            held = claim(
+                source,
+                indexes,
+                dice.choice([*Urgency, Urgency.VISIBLE]),
+                lambda *pair, got=got: got.append(pair),
+                depth,
+            )
+            made.append((held, indexes, got, depth))
+        elif roll < 0.35 and made:
+            released.add(held := dice.choice(made[-6:])[0])
+            held.release()
+        else:
+            run(settle(["come"] * 10 + ["short"] * 5 + ["fail", "damage"]))
+    while run(settle(["come"])) or run(settle([])):
+        pass
+
+    assert any(held.error for held, *_ in made)
+    assert not source.mistakes
+    for held, indexes, got, depth in made:
+        assert held.done.is_set()
+        answered = [index for index, _ in got] + held.damaged
+        assert len(set(answered)) == len(answered)
+        assert set(answered) <= set(indexes) if held in released else set(answered) == set(indexes)
+        assert bool(held.error) == bool(held.damaged)
+        for (number,), chunk in got:
+            assert len(chunk) >= (depth if depth and held.urgency == Urgency.VISIBLE else 8)
+            assert chunk.tolist() == list(range(8 * number, 8 * number + len(chunk)))
+    lane = fetcher._fetcher()._lanes[source.lane]
+    assert (lane.busy, lane.awaited, lane.running, lane.claims, lane._ranks) == (0, 0, set(), [], {})
+    assert not any(lane._flying.values())
+    assert not [key for key in fetcher._fetcher()._pending if key[0] == source.token]
+
+
+def test_a_cancelled_read_leaves_nothing_pending(remote):
+    server, image = remote()
+    voxels, cancel, counts = image.levels[0].voxels, omr.Cancel(), []
+
+    def pending():
+        return sum(token == voxels.source.token for token, _ in list(fetcher._fetcher()._pending))
+
+    def fault(request):
+        counts.append(pending())
+        cancel.cancel()
+        return "silent"
+
+    server.fault = fault
+    with pytest.raises(omr.CancelledError):
+        voxels.read_all(ReadOptions(cancel=cancel))
+    run(asyncio.sleep(0))
+    assert (counts[0], pending()) == (128, 0)

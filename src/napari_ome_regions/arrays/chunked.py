@@ -6,7 +6,7 @@ import itertools
 import math
 import mmap
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from napari_ome_regions.arrays.voxels import TouchedChunks, Voxels
 from napari_ome_regions.errors import TooLargeError
 from napari_ome_regions.formats.layout import ArrayLayout
 from napari_ome_regions.storage.chunks.borders import BorderChunks
+from napari_ome_regions.storage.chunks.claims import Deliver
 from napari_ome_regions.storage.chunks.fetcher import claim
 from napari_ome_regions.storage.chunks.files import FileChunks
 from napari_ome_regions.storage.chunks.shards import ShardedChunks
@@ -26,7 +27,6 @@ from napari_ome_regions.storage.stores.connection import Connection
 
 MAX_CHUNKS_PER_READ = 2_000_000
 
-Deliver = Callable[[Index, Chunk], None]
 Runs = dict[int, tuple[slice, Key]]
 """For each chunk along an axis: where its voxels go in the result, and which they are."""
 
@@ -48,7 +48,13 @@ class ChunkedVoxels(Voxels):
                 along.append(range(pick[0] // size, pick[-1] // size + 1))
             else:
                 along.append(np.unique(self.cells(axis, pick)).tolist())
-        yield TouchedChunks(self.source, along)
+        yield TouchedChunks(self.source, along, self._depth(selection))
+
+    def _depth(self, selection: Selection) -> int | None:
+        axis = self.source.depth_axis
+        if axis is None or len(selection[axis]) != 1:
+            return None
+        return int(selection[axis][0]) % self.chunk_shape[axis] + 1
 
     def read(self, selection: Selection, options: ReadOptions) -> Block:
         out = _allocate(tuple(map(len, selection)), self.dtype)
@@ -60,7 +66,7 @@ class ChunkedVoxels(Voxels):
         indexes, deliver = list(itertools.product(*runs)), self._copier(runs, out, options)
         if options.borders:
             indexes, deliver = self._using_borders(options.borders, selection, indexes, deliver)
-        claim(self.source, indexes, options.urgency, deliver).wait(options.cancel)
+        claim(self.source, indexes, options.urgency, deliver, self._depth(selection)).wait(options.cancel)
         return out
 
     def _copier(self, runs: Sequence[Runs], out: Block, options: ReadOptions) -> Deliver:

@@ -25,7 +25,7 @@ from napari_ome_regions.arrays.picks import (
 )
 from napari_ome_regions.arrays.reading import ReadOptions, ReadResult
 from napari_ome_regions.geometry.grid import OUTSIDE
-from napari_ome_regions.storage.chunks.decoded import is_cached
+from napari_ome_regions.storage.chunks.decoded import uncached
 from napari_ome_regions.storage.chunks.fetcher import Claim, Urgency, claim
 from napari_ome_regions.storage.chunks.source import ChunkSource, Index
 
@@ -36,6 +36,8 @@ class TouchedChunks:
 
     source: ChunkSource
     along: Sequence[Sequence[int]]
+    depth: int | None = None
+    """For a plane across the source's `depth_axis`: how many planes of each chunk lead up to it, itself included."""
 
     @property
     def nbytes(self) -> int:
@@ -45,12 +47,19 @@ class TouchedChunks:
         return list(itertools.product(*self.along))
 
     def missing(self) -> list[Index]:
-        """Those for which the read would have to wait."""
-        return [index for index in self.indexes() if not is_cached(self.source, index)]
+        """Those for which a VISIBLE read would have to wait."""
+        return uncached(self.source, self.indexes(), self.depth)
+
+    def incomplete(self) -> list[Index]:
+        """Those that are not whole in the cache, be they missing or only begun."""
+        return uncached(self.source, self.indexes(), None)
 
     def claim(self, urgency: Urgency, indexes: Sequence[Index] | None = None) -> Claim:
-        """Have them fetched into the cache, or only `indexes` of them, in that order."""
-        return claim(self.source, self.indexes() if indexes is None else indexes, urgency)
+        """Have them fetched into the cache, or only `indexes` of them, in that order.
+
+        VISIBLE fetches just enough of each for the read. Any other urgency completes them.
+        """
+        return claim(self.source, self.indexes() if indexes is None else indexes, urgency, depth=self.depth)
 
 
 class Voxels(ABC):

@@ -52,6 +52,26 @@ class Codec:
     def keeps_size(self) -> bool:
         return self.name in ("bitround", "shuffle")
 
+    @property
+    def is_trailer(self) -> bool:
+        """Whether it only appends a checksum of four bytes."""
+        return self.name == "crc32c" and self.config.get("location") in (None, "end")
+
+    @property
+    def step(self) -> int | None:
+        """How many bytes come out at a time when it is decoded as a stream. None if the start is of no use alone."""
+        return {"gzip": 1, "zlib": 1, "zstd": 2**17}.get(self.name)
+
+    def decode_start(self, data: Bytes, limit: int) -> Bytes:
+        """All that the start of a stream gives, which may not be more than `limit` bytes."""
+        try:
+            return self._inflate(data, limit, is_whole=False)
+        except Exception as error:
+            raise self._failure(error) from None
+
+    def _failure(self, error: Exception) -> ValueError:
+        return ValueError(f"{self.name} cannot decode it ({error})")
+
     def _make(self) -> Any:
         if self.name.startswith("imagecodecs_"):  # not by its id, which would need them in numcodecs' registry
             import imagecodecs.numcodecs
@@ -80,15 +100,15 @@ class Codec:
             decoded = decode_within(self.name, self._make(), data, limit)
             return np.ascontiguousarray(decoded).reshape(-1).view(np.uint8).data
         except Exception as error:  # each library has its own error types for bad input
-            raise ValueError(f"{self.name} cannot decode it ({error})") from None
+            raise self._failure(error) from None
 
-    def _inflate(self, data: Bytes, limit: int) -> bytes:
+    def _inflate(self, data: Bytes, limit: int, *, is_whole: bool = True) -> bytes:
         pieces = []
         while len(data):  # gzip, bzip2 and zstd allow several streams in a row
             stream = self._decompressor(limit)
             pieces.append(stream.decompress(data, limit + 1))
             limit -= len(pieces[-1])
-            if limit < 0 or not stream.eof:
+            if limit < 0 or (is_whole and not stream.eof):
                 raise ValueError(TOO_LARGE if limit < 0 else "it is cut short")
             data = stream.unused_data.lstrip(b"\0")
         return b"".join(pieces)

@@ -35,7 +35,38 @@ class Packing:
             data = self.codecs[number].decode(data, size, exact=exact)
         if len(data) != size:
             raise ValueError(f"it has {len(data)} bytes instead of {size}")
-        block = np.frombuffer(data, self.dtype).reshape([self.shape[axis] for axis in self.order])
+        return self._array(data, self.shape)
+
+    @functools.cached_property
+    def _compressors(self) -> list[Codec]:
+        return [codec for codec in self.codecs if not codec.is_trailer]
+
+    @functools.cached_property
+    def depth_axis(self) -> int | None:
+        """The axis whose planes lie one after another, if the first of them can be decoded without the rest."""
+        if len(self._compressors) > 1 or not all(codec.step for codec in self._compressors):
+            return None
+        return next((axis for axis in self.order if self.shape[axis] > 1), None)
+
+    def share_for(self, depth: int) -> float:
+        size = math.prod(self.shape) * self.dtype.itemsize
+        step = max((codec.step or 1 for codec in self._compressors), default=1)
+        return math.ceil(size * depth / self.shape[self.depth_axis or 0] / step) * step / size
+
+    def unpack_start(self, data: Bytes, stored: int, axis: int) -> NDArray[Any]:
+        """The whole planes along `axis` in `data`, the start of `stored` bytes. Checksums have to wait for the rest."""
+        size = math.prod(self.shape) * self.dtype.itemsize
+        with_trailers = size + 4 * (len(self.codecs) - len(self._compressors))
+        if self._compressors:
+            data = self._compressors[0].decode_start(data, with_trailers)
+        elif stored != with_trailers:
+            raise ValueError(f"it has {stored} bytes instead of {with_trailers}")
+        plane = size // self.shape[axis]
+        depth = min(len(data), size) // plane
+        return self._array(memoryview(data)[: depth * plane], (*self.shape[:axis], depth, *self.shape[axis + 1 :]))
+
+    def _array(self, data: Bytes, shape: tuple[int, ...]) -> NDArray[Any]:
+        block = np.frombuffer(data, self.dtype).reshape([shape[axis] for axis in self.order])
         if self.order != tuple(range(len(self.shape))):
             block = block.transpose(np.argsort(self.order))
         return block.astype(self.dtype.newbyteorder("="), copy=False)
@@ -88,8 +119,36 @@ class ArrayLayout:
         return (self.index or self.packing).unpack(data)
 
     def decode(self, data: Bytes, index: tuple[int, ...]) -> NDArray[Any]:
+        packing, header = self._packing_of(data)
+        block = packing.unpack(memoryview(data)[header:] if header else data)
+        if block.shape == self.chunks:
+            return block
+        # An N5 block may be shorter than its place, as when the array has grown. tensorstore reads the rest as 0.
+        lacking = self._lacking(block.shape, index)
+        return np.pad(block, [(0, count) for count in lacking]) if any(lacking) else block
+
+    @property
+    def depth_axis(self) -> int | None:
+        return self.packing.depth_axis
+
+    def share_for(self, depth: int) -> float:
+        return self.packing.share_for(depth)
+
+    def decode_start(self, data: Bytes, size: int, index: tuple[int, ...]) -> NDArray[Any]:
+        packing, header = self._packing_of(data)
+        if any(self._lacking(packing.shape, index)):  # rare enough to wait for all of it
+            return np.empty((0,) * len(self.shape), self.dtype)
+        return packing.unpack_start(memoryview(data)[header:], size - header, self.depth_axis or 0)
+
+    def _lacking(self, shape: tuple[int, ...], index: tuple[int, ...]) -> list[int]:
+        """By how much a block falls short of the part of the array that it stands for."""
+        axes = zip(self.chunks, self.shape, index, shape, strict=True)
+        return [max(0, min(chunk, length - i * chunk) - size) for chunk, length, i, size in axes]
+
+    def _packing_of(self, data: Bytes) -> tuple[Packing, int]:
+        """How a chunk is packed, and the length of the header before it. N5 blocks each state their shape."""
         if self.flavour != "n5":
-            return self.packing.unpack(data)
+            return self.packing, 0
         header = struct.Struct(f">HH{len(self.shape)}I")
         if len(data) < header.size:
             raise ValueError("it is shorter than an N5 block header")
@@ -100,8 +159,4 @@ class ArrayLayout:
         shape = tuple(sizes[::-1])
         if ndim != len(shape) or any(map(operator.gt, shape, self.chunks)):
             raise ValueError(f"its header says {format_shape(shape)}, but blocks are {format_shape(self.chunks)}")
-        block = replace(self.packing, shape=shape).unpack(memoryview(data)[header.size :])
-        # A block may be shorter than its place, as when the array has grown since. tensorstore reads the rest as 0.
-        place = [min(c, n - i * c) for c, n, i in zip(self.chunks, self.shape, index, strict=True)]
-        lacking = [(0, max(0, needed - size)) for needed, size in zip(place, shape, strict=True)]
-        return np.pad(block, lacking) if any(map(any, lacking)) else block
+        return replace(self.packing, shape=shape), header.size

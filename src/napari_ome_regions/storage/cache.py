@@ -39,14 +39,16 @@ class Cache(Generic[T]):
         with self._lock:
             return [(key, value) for key, (value, _) in self._entries.items()]
 
-    def put(self, key: Hashable, value: T, size: int) -> None:
+    def put(self, key: Hashable, value: T, size: int, room: int | None = None) -> None:
+        """With `room`, the cache grows no further than that for this entry's sake."""
         size += _ENTRY_BYTES
         self.discard(key)
         if size <= self.limit:
             with self._lock:
+                limit = self.limit if room is None else min(self.limit, max(room, self.size))
                 self.size += size - self._entries.get(key, (None, 0))[1]
                 self._entries[key] = value, size
-                self._trim()
+                self._trim(limit)
 
     def discard(self, key: Hashable) -> None:
         with self._lock:
@@ -55,8 +57,8 @@ class Cache(Generic[T]):
     def resize(self, limit: int) -> None:
         with self._lock:
             self.limit = limit
-            self._trim()
+            self._trim(limit)
 
-    def _trim(self) -> None:
-        while self.size > self.limit:
+    def _trim(self, limit: int) -> None:
+        while self.size > limit:
             self.size -= self._entries.popitem(last=False)[1][1]

@@ -6,14 +6,16 @@ import numpy as np
 import psutil
 
 from napari_ome_regions.storage.cache import Cache
-from napari_ome_regions.storage.chunks.source import Chunk, ChunkSource, Index
+from napari_ome_regions.storage.chunks.source import Chunk, ChunkSource, ChunkStart, Index, down_to
 
 
 def default_cache_bytes() -> int:
     return min(psutil.virtual_memory().total // 4, 8 * 10**9)
 
 
-cache: Cache[Chunk] = Cache(default_cache_bytes())
+_DEFAULT_BYTES = default_cache_bytes()
+
+cache: Cache[Chunk | ChunkStart] = Cache(_DEFAULT_BYTES)
 
 
 def set_cache_bytes(limit: int | None) -> None:
@@ -21,8 +23,20 @@ def set_cache_bytes(limit: int | None) -> None:
     cache.resize(default_cache_bytes() if limit is None else limit)
 
 
+def patch_bytes() -> int:
+    """How far patches fill the cache: all of a bound that was set, or else an eighth, as data loaders have many."""
+    return cache.limit // 8 if cache.limit == _DEFAULT_BYTES else cache.limit
+
+
 def is_cached(chunks: ChunkSource, index: Index) -> bool:
-    return cache.get((chunks.token, index)) is not None
+    """Whether all of the chunk is."""
+    return not uncached(chunks, [index], None)
+
+
+def uncached(chunks: ChunkSource, indexes: Sequence[Index], depth: int | None) -> list[Index]:
+    """Those of which the cache has fewer than `depth` planes, or, for None, less than all."""
+    held = cache.get_all([(chunks.token, index) for index in indexes])
+    return [index for index, entry in zip(indexes, held, strict=True) if down_to(entry, depth) is None]
 
 
 def oldest_cached(sources: Sequence[ChunkSource]) -> dict[str, dict[Index, Chunk]]:

@@ -2,17 +2,34 @@
 
 from __future__ import annotations
 
+import asyncio
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Protocol
+import posixpath
+import time
+from collections.abc import Callable, Coroutine, Hashable, Mapping, Sequence
+from typing import Any, Protocol, cast
 
 from napari_ome_regions.errors import CorruptDataError, ReadError
 from napari_ome_regions.storage.address import join
-from napari_ome_regions.storage.chunks.source import ABSENT, Chunk, ChunkSource, Emit, Index, IsUnchanged
-from napari_ome_regions.storage.chunks.witnesses import Witness, Witnesses
-from napari_ome_regions.storage.loop import Shared, gather
+from napari_ome_regions.storage.chunks.link import Link, link_of
+from napari_ome_regions.storage.chunks.source import (
+    ABSENT,
+    Chunk,
+    ChunkSource,
+    ChunkStart,
+    Emit,
+    EmitOutcome,
+    Index,
+    IsUnchanged,
+    Outcome,
+    Want,
+)
+from napari_ome_regions.storage.chunks.starts import StoredSizes, StreamedEncoding, stop_for
+from napari_ome_regions.storage.chunks.witnesses import Witnesses
+from napari_ome_regions.storage.loop import Shared
 from napari_ome_regions.storage.stores.connection import Connection
 from napari_ome_regions.storage.stores.store import MAX_READ_BYTES, Part, Reply
+from napari_ome_regions.storage.stores.whole_files import whole_files
 from napari_ome_regions.storage.stores.zip import ZipStore
 
 
@@ -54,7 +71,19 @@ class FileChunks(ChunkSource):
         self.batch = max(1, store.batch // self.slots)
         self._checks: Shared[Reply | None] = Shared()
         self._separators = encoding.separators
-        self._witnesses = Witnesses()
+        self._document = join(path, encoding.document)
+        self._witnesses = Witnesses(store)
+        self._is_local = self.address.is_local
+        self._sizes = StoredSizes(self.nbytes, (store.token, posixpath.dirname(path)))
+        self._errands: set[asyncio.Task[object]] = set()
+        # An archive checks a member only where it is read whole, and may have to inflate all of it for each piece.
+        self._streamed = (
+            encoding if isinstance(encoding, StreamedEncoding) and not isinstance(store, ZipStore) else None
+        )
+        self.depth_axis = self._streamed.depth_axis if self._streamed else None
+        self._can_resume = True
+        self._suspects: set[Index] = set()
+        """Chunks that were damaged. Their starts alone might pass for sound."""
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.connection, self.path, self.encoding)
@@ -67,33 +96,103 @@ class FileChunks(ChunkSource):
     def lane_slots(self) -> int:
         return self.store.slots
 
+    @property
+    def _link(self) -> Link | None:
+        return None if self._is_local else link_of(self.lane)
+
+    @property
+    def knows_wire_bytes(self) -> bool:
+        return self._sizes.are_known
+
+    def wire_bytes(self, want: Want) -> float:
+        if self._is_local:
+            return 0
+        if want.start and want.start.size:
+            return (self._stop(want, want.start.size) or want.start.size) - len(want.start.data)
+        return min(self._stop(want) or math.inf, self._sizes.mean)
+
+    def ping(self) -> None:
+        async def measure(link: Link, started: float) -> None:
+            self.store.forget(self._document)
+            try:
+                await self.store.get(self._document, Part(0, 1))
+            finally:
+                link.latency = min(time.monotonic() - started, 1)
+
+        if (link := self._link) and link.pinged_at is None:
+            link.pinged_at = time.monotonic()
+            self._meanwhile(measure(link, link.pinged_at))
+
+    def _meanwhile(self, errand: Coroutine[Any, Any, object]) -> None:
+        """Start a read that nobody waits for. If it fails, so will those of the chunks, which tell of it."""
+
+        def end(task: asyncio.Task[object]) -> None:
+            self._errands.discard(task)
+            if not task.cancelled():
+                task.exception()
+
+        self._errands.add(task := asyncio.create_task(errand))
+        task.add_done_callback(end)
+
     def _key(self, file: Index, separator: str) -> str:
         return join(self.path, self.encoding.key(file, separator))
 
-    def _decode(self, key: str, data: bytes | memoryview, index: Index) -> Chunk | CorruptDataError:
+    def _file(self, index: Index) -> Index:
+        return index
+
+    def _stop(self, want: Want, size: int | None = None) -> int | None:
+        """How many of a chunk's `size` stored bytes to have after this request. None for all."""
+        if want.depth is None or not self._streamed or not self._can_resume or want.index in self._suspects:
+            return None
+        return stop_for(want, self._streamed.share_for(want.depth), size or self._sizes.large, self._link)
+
+    def _decode(
+        self, key: str, want: Want, piece: bytes | memoryview, size: int | None, version: str | None
+    ) -> Outcome:
+        """What `piece` makes of a chunk of `size` stored bytes, after the start that has come before."""
+        start = want.start
+        if start and (version, size) != (start.version, start.size):
+            self._can_resume = False  # the servers behind one name may each have their own ETag
+            return CorruptDataError(f"The chunk {self.store.name(key)} changed while it was read. Try again.")
+        data = start.data + piece if start else piece
         try:
-            return self.encoding.decode(data, index)
+            if size == len(data) or not self._streamed or self.depth_axis is None:
+                return self.encoding.decode(data, want.index)
+            if size is None or not len(piece):
+                raise ValueError("the server does not say how long it is")
+            block = self._streamed.decode_start(data, size, want.index)
         except ValueError as error:
             return CorruptDataError(f"The chunk {self.store.name(key)} is damaged: {error}.")
+        if version is None or whole_files.get((self.store.token, key)):  # no validator, or Range is ignored
+            self._can_resume = False
+        pieces = start.pieces + 1 if start else 1
+        return ChunkStart(block, block.shape[self.depth_axis], bytes(data), size, version, pieces)
 
     async def load(self, indexes: Sequence[Index], emit: Emit, vacate: Callable[[], None]) -> None:
+        await self.load_wanted([Want(index) for index in indexes], cast(EmitOutcome, emit), vacate)
+
+    async def load_wanted(self, wants: Sequence[Want], emit: EmitOutcome, vacate: Callable[[], None]) -> None:
         damaged: dict[Index, CorruptDataError] = {}
         absent: list[Index] = []
 
-        def sort(index: Index, chunk: Chunk | CorruptDataError) -> None:
-            if isinstance(chunk, CorruptDataError):
-                damaged[index] = chunk
-            elif chunk is ABSENT:
+        def sort(index: Index, outcome: Outcome) -> None:
+            if isinstance(outcome, CorruptDataError):
+                damaged[index] = outcome
+            elif outcome is ABSENT:
                 absent.append(index)
+                self._sizes.note(0)
             else:
-                emit(index, chunk)
+                emit(index, outcome)
 
-        await self._load(indexes, sort, fresh=False)
-        # A reply without a length may have been cut off unnoticed, and a shard may have been replaced.
-        if again := list(damaged):
+        # Without a version, nothing shows that two pieces are of the same file.
+        wants = [Want(want.index) if want.start and not want.start.version else want for want in wants]
+        await self._load(wants, sort, fresh=False)
+        # A reply without a length may have been cut off unnoticed, and a file may have been replaced.
+        if again := [Want(index) for index in damaged]:
             damaged.clear()
             await self._load(again, sort, fresh=True)
         for index, error in damaged.items():
+            self._suspects.add(index)
             emit(index, error)
         if absent:
             vacate()
@@ -105,64 +204,63 @@ class FileChunks(ChunkSource):
 
     async def _check_source(self) -> None:
         """Every chunk of an unplugged drive is absent, and must not be taken for the fill value."""
-        key = join(self.path, self.encoding.document)
-        if await self._checks.get_fresh(None, lambda: self.store.get(key)) is None:
+        if await self._checks.get_fresh(None, lambda: self.store.get(self._document)) is None:
             raise ReadError(f"{self.store.name(self.path)} is no longer there. Was it moved, or its drive unplugged?")
 
     async def watch(self, indexes: Sequence[Index], cached: Mapping[Index, Chunk]) -> IsUnchanged | None:
-        """Compares the metadata file, the starts of the sample's files, and a sample of all earlier reads."""
-        document = join(self.path, self.encoding.document)
         files = {self._key(self._file(index), separator) for index in indexes for separator in self._separators}
-        # Looking at a shard again would download all of it from a server that ignores Range.
-        is_cheap = not self.encoding.chunks_per_file or await self._has_ranges()
+        return await self._witnesses.watch(self._document, files, are_large=bool(self.encoding.chunks_per_file))
 
-        async def all_hold(witnesses: Sequence[Witness]) -> bool:
-            asked = [witness for witness in witnesses if is_cheap or witness.key == document]
-            for witness in asked:
-                self.store.forget(witness.key)
-            return all(await gather(witness.still_holds(self.store) for witness in asked))
+    async def _get_each(
+        self, reads: Sequence[tuple[str, Part | None]], limit: int, use: Callable[[int, Reply | None], None]
+    ) -> None:
+        """`Store.get_each`, with the replies timed."""
+        if (link := self._link) is None:
+            return await self.store.get_each(reads, limit, use)
+        asked = link.mark()
 
-        if not await all_hold(self._witnesses.sample()):
-            return None
-        for key in (document, *files) if is_cheap else (document,):
-            self.store.forget(key)
-        starts = [Witness.read_start(self.store, key) for key in files if is_cheap]
-        seen = await gather([Witness.read(self.store, document, None), *starts])
-        return lambda: all_hold([*seen, *self._witnesses.sample()])
+        def timed(number: int, reply: Reply | None) -> None:
+            link.record(asked, len(reply.data) if reply else 0)
+            use(number, reply)
 
-    def _file(self, index: Index) -> Index:
-        return index
+        return await self.store.get_each(reads, limit, timed)
 
-    async def _has_ranges(self) -> bool:
-        """Asked for a range past the end of a file, a server that ignores Range sends the file."""
-        if self.address.is_local or isinstance(self.store, ZipStore):
-            return True
-        key = join(self.path, self.encoding.document)
-        self.store.forget(key)
-        reply = await self.store.get(key, Part(2**30, 1))
-        return reply is None or reply.size is None
-
-    async def _load(self, indexes: Sequence[Index], emit: Emit, *, fresh: bool) -> None:
+    async def _load(self, wants: Sequence[Want], emit: EmitOutcome, *, fresh: bool) -> None:
         for separator in self._separators:
-            indexes = await self._load_files(indexes, separator, emit)
-        for index in indexes:
-            emit(index, ABSENT)
+            if wants:
+                wants = await self._load_files(wants, separator, emit, fresh=fresh)
+        for want in wants:
+            emit(want.index, ABSENT)
 
-    async def _load_files(self, indexes: Sequence[Index], separator: str, emit: Emit) -> list[Index]:
+    def _part(self, want: Want) -> Part | None:
+        if want.start and want.start.size:
+            have = len(want.start.data)
+            return Part(have, (self._stop(want, want.start.size) or want.start.size) - have)
+        return Part(0, stop) if (stop := self._stop(want)) else None
+
+    async def _load_files(self, wants: Sequence[Want], separator: str, emit: EmitOutcome, *, fresh: bool) -> list[Want]:
         """Returns those that are not stored under such keys."""
-        keys = [self._key(index, separator) for index in indexes]
+        reads = [(self._key(want.index, separator), self._part(want)) for want in wants]
         absent = []
 
         def use(number: int, reply: Reply | None) -> None:
+            want, (key, part) = wants[number], reads[number]
             if reply is None:
-                absent.append(indexes[number])
-            else:
-                self._separators = (separator,)
-                chunk = self._decode(keys[number], reply.data, indexes[number])
-                if not isinstance(chunk, CorruptDataError):
-                    self._witnesses.note(keys[number], None, reply)
-                emit(indexes[number], chunk)
+                absent.append(want)
+                return
+            self._separators = (separator,)
+            size = reply.size if part else len(reply.data)
+            if size is None:
+                self._can_resume = False
+            elif not want.start:
+                self._sizes.note(size)
+            outcome = self._decode(key, want, reply.data, size, reply.version)
+            if not isinstance(outcome, CorruptDataError):
+                self._witnesses.note(key, part, reply)
+            emit(want.index, outcome)
 
-        if keys:
-            await self.store.get_each([(key, None) for key in keys], min(2 * self.nbytes + 2**20, MAX_READ_BYTES), use)
+        if fresh:
+            for key, _ in reads:
+                self.store.forget(key)
+        await self._get_each(reads, min(2 * self.nbytes + 2**20, MAX_READ_BYTES), use)
         return absent

@@ -3,23 +3,35 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from napari_ome_regions.errors import CorruptDataError
 from napari_ome_regions.storage.cache import Cache
 from napari_ome_regions.storage.chunks.files import Encoding, FileChunks
-from napari_ome_regions.storage.chunks.source import ABSENT, Chunk, Emit, Index
+from napari_ome_regions.storage.chunks.source import ABSENT, Chunk, EmitOutcome, Index, Outcome, Want
 from napari_ome_regions.storage.loop import Shared
 from napari_ome_regions.storage.stores.connection import Connection
 from napari_ome_regions.storage.stores.store import MAX_READ_BYTES, Part, Reply
+from napari_ome_regions.storage.stores.whole_files import whole_files
 
 _UNSTORED = 2**64 - 1
 _MERGE_GAP = 2**14
 _MERGE_BYTES = 2**22
+_INDEXES_AHEAD = 32
 
 _shard_indexes: Cache[tuple[Chunk, str | None]] = Cache(2**26)
+
+
+class _Piece(NamedTuple):
+    """The bytes of a shard that are asked for on behalf of one chunk, which has `size` in all."""
+
+    start: int
+    length: int
+    size: int
+    want: Want
 
 
 class ShardedChunks(FileChunks):
@@ -36,45 +48,49 @@ class ShardedChunks(FileChunks):
         return self.group(index)
 
     def arrange(self, indexes: Sequence[Index]) -> Sequence[Index]:
-        groups: dict[Index, list[Index]] = {}
-        for index in indexes:
-            groups.setdefault(self.group(index), []).append(index)
         # Writers lay chunks out in C or Morton order. In both, the chunks of a small cube lie in few runs.
-        return [index for members in groups.values() for index in sorted(members, key=_cube_first)]
+        return _grouped(indexes, self.group)
 
-    async def _load(self, indexes: Sequence[Index], emit: Emit, *, fresh: bool) -> None:
-        key = self._key(self.group(indexes[0]), self._separators[0])
+    def arrange_in_order(self, indexes: Sequence[Index]) -> Sequence[Index]:
+        """Cube by cube. Heavy chunks gain little by sharing a request, so their cubes are small."""
+        weight = self._sizes.mean
+        side = 1 if weight >= 2**19 else 2 if weight >= 2**15 and not self._is_local else 4
+        return _grouped(indexes, lambda index: (self.group(index), *(i // side for i in index)))
+
+    def prepare(self, indexes: Sequence[Index]) -> None:
+        """Read the shards' indexes now, or the link would stand idle for each later."""
+        if whole_files.get((self.store.token, self._document)):  # Range is ignored, and an index costs its shard
+            return
+        files = list(dict.fromkeys(map(self.group, indexes)))
+        for file in files[: min(_INDEXES_AHEAD, _MERGE_BYTES // self.encoding.index_part[1])]:
+            self._meanwhile(self._index(self._key(file, self._separators[0]), fresh=False))
+
+    async def _index(self, key: str, *, fresh: bool) -> tuple[Chunk, str | None]:
+        cached = None if fresh else _shard_indexes.get((self.token, key))
+        return cached or await self._requests.get(key, lambda: self._read_index(key))
+
+    async def _load(self, wants: Sequence[Want], emit: EmitOutcome, *, fresh: bool) -> None:
+        key = self._key(self.group(wants[0].index), self._separators[0])
         if fresh:
             self.store.forget(key)
-        cached = None if fresh else _shard_indexes.get((self.token, key))
-        table, version = cached or await self._requests.get(key, lambda: self._read_index(key))
+        table, version = await self._index(key, fresh=fresh)
         pieces = []
-        for index in indexes:
-            inner = tuple(i % n for i, n in zip(index, self._per_file, strict=True))
-            start, length = (_UNSTORED, _UNSTORED) if table is ABSENT else table[inner].tolist()
-            if start == length == _UNSTORED:
-                emit(index, ABSENT)
-            elif not 0 < length <= 2 * self.nbytes + 2**20 or start >= 2**62:
-                emit(
-                    index,
-                    CorruptDataError(f"The shard {self.store.name(key)} has an impossible index entry."),
-                )
+        for want in wants:
+            inner = tuple(i % n for i, n in zip(want.index, self._per_file, strict=True))
+            start, size = (_UNSTORED, _UNSTORED) if table is ABSENT else table[inner].tolist()
+            if start == size == _UNSTORED:
+                emit(want.index, ABSENT)
+            elif not 0 < size <= 2 * self.nbytes + 2**20 or start >= 2**62:
+                emit(want.index, CorruptDataError(f"The shard {self.store.name(key)} has an impossible index entry."))
             else:
-                pieces.append((start, length, index))
-        runs = _merge(sorted(pieces))
-        changed = CorruptDataError(f"The shard {self.store.name(key)} changed while it was read. Try again.")
+                self._sizes.note(size)
+                pieces.append(self._piece(want, start, size, version))
+        runs = _merge(sorted(pieces, key=lambda piece: piece.start))
         unconfirmed: list[tuple[int, Reply | None]] = []
 
         def use(number: int, reply: Reply | None) -> None:
             part, members = runs[number]
-            outcomes: dict[Index, Chunk | CorruptDataError] = {}
-            for start, length, index in members:
-                if reply is None:
-                    outcomes[index] = changed
-                elif len(data := memoryview(reply.data)[start - part.start :][:length]) < length:
-                    outcomes[index] = CorruptDataError(f"The shard {self.store.name(key)} is cut short.")
-                else:
-                    outcomes[index] = self._decode(key, data, index)
+            outcomes = {piece.want.index: self._cut(key, piece, part, reply) for piece in members}
             if not any(isinstance(outcome, CorruptDataError) for outcome in outcomes.values()):
                 self._witnesses.note(key, part, reply)
             for index, outcome in outcomes.items():
@@ -86,12 +102,26 @@ class ShardedChunks(FileChunks):
             else:
                 unconfirmed.append((number, reply))
 
-        await self.store.get_each([(key, part) for part, _ in runs], MAX_READ_BYTES, check)
+        await self._get_each([(key, part) for part, _ in runs], MAX_READ_BYTES, check)
         if unconfirmed:
             # Without matching versions, only an index read after the data shows that the data belongs to it.
             unchanged = np.array_equal((await self._read_index(key))[0], table)
             for number, reply in unconfirmed:
                 await asyncio.to_thread(use, number, reply if unchanged else None)
+
+    def _piece(self, want: Want, start: int, size: int, version: str | None) -> _Piece:
+        if version is None or (want.start and (want.start.version, want.start.size) != (version, size)):
+            want = Want(want.index)
+        have = len(want.start.data) if want.start else 0
+        return _Piece(start + have, (self._stop(want, size) or size) - have, size, want)
+
+    def _cut(self, key: str, piece: _Piece, part: Part, reply: Reply | None) -> Outcome:
+        if reply is None:
+            return CorruptDataError(f"The shard {self.store.name(key)} changed while it was read. Try again.")
+        data = memoryview(reply.data)[piece.start - part.start :][: piece.length]
+        if len(data) < piece.length:
+            return CorruptDataError(f"The shard {self.store.name(key)} is cut short.")
+        return self._decode(key, piece.want, data, piece.size, reply.version)
 
     async def _read_index(self, key: str) -> tuple[Chunk, str | None]:
         reply = await self.store.get(key, Part(*self.encoding.index_part))
@@ -107,18 +137,25 @@ class ShardedChunks(FileChunks):
         return entry
 
 
+def _grouped(indexes: Sequence[Index], group: Callable[[Index], Hashable]) -> list[Index]:
+    """Each group where its first member stands, and within it cube by cube."""
+    groups: dict[Hashable, list[Index]] = {}
+    for index in indexes:
+        groups.setdefault(group(index), []).append(index)
+    return [index for members in groups.values() for index in sorted(members, key=_cube_first)]
+
+
 def _cube_first(index: Index) -> tuple[Index, Index]:
     return tuple(i // 4 for i in index), index
 
 
-def _merge(pieces: list[tuple[int, int, Index]]) -> list[tuple[Part, list[tuple[int, int, Index]]]]:
+def _merge(pieces: list[_Piece]) -> list[tuple[Part, list[_Piece]]]:
     """Join byte ranges that nearly touch into one request each."""
-    runs: list[tuple[Part, list[tuple[int, int, Index]]]] = []
+    runs: list[tuple[Part, list[_Piece]]] = []
     for piece in pieces:
-        start, length, _ = piece
-        if runs and start - sum(last := runs[-1][0]) <= _MERGE_GAP and last.length < _MERGE_BYTES:
+        if runs and piece.start - sum(last := runs[-1][0]) <= _MERGE_GAP and last.length < _MERGE_BYTES:
             runs[-1][1].append(piece)
-            runs[-1] = Part(last.start, max(last.length, start + length - last.start)), runs[-1][1]
+            runs[-1] = Part(last.start, max(last.length, piece.start + piece.length - last.start)), runs[-1][1]
         else:
-            runs.append((Part(start, length), [piece]))
+            runs.append((Part(piece.start, piece.length), [piece]))
     return runs

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import zlib
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from napari_ome_regions.storage.chunks.source import IsUnchanged
+from napari_ome_regions.storage.loop import gather
 from napari_ome_regions.storage.stores.store import Part, Reply, Store
+from napari_ome_regions.storage.stores.whole_files import whole_files
 
 _COMPARED_BYTES = 2**16
 
@@ -34,10 +38,6 @@ class Witness:
     async def read(cls, store: Store, key: str, part: Part | None) -> Witness:
         return cls.of(key, part, await store.get(key, part))
 
-    @classmethod
-    async def read_start(cls, store: Store, key: str) -> Witness:
-        return await cls.read(store, key, Part(0, _COMPARED_BYTES))
-
     async def still_holds(self, store: Store) -> bool:
         """Sizes and versions count only where both replies have one."""
         now = await self.read(store, self.key, self.part)
@@ -51,7 +51,8 @@ class Witnesses:
     Caches answer from what these reads gave, so if one no longer holds, cached chunks would be mixed with new ones.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, store: Store) -> None:
+        self._store = store
         self._sample: dict[int, Witness] = {}
         self._count, self._next = 0, 1
 
@@ -65,5 +66,21 @@ class Witnesses:
             self._next *= 16
             self._sample[self._count] = Witness.of(key, part, reply)
 
-    def sample(self) -> list[Witness]:
-        return list(self._sample.values())
+    async def watch(self, document: str, files: Collection[str], *, are_large: bool) -> IsUnchanged | None:
+        """As `ChunkSource.watch`: by an array's metadata file, the starts of some of its files, and this sample."""
+        store = self._store
+        store.forget(document)
+        seen = [await Witness.read(store, document, Part(0, _COMPARED_BYTES))]
+        if are_large and whole_files.get((store.token, document)):  # Range is ignored, so each look is a download
+            return lambda: self._all_hold(seen)
+        if not await self._all_hold(list(self._sample.values())):
+            return None
+        for key in files:
+            store.forget(key)
+        seen += await gather(Witness.read(store, key, Part(0, _COMPARED_BYTES)) for key in files)
+        return lambda: self._all_hold([*seen, *self._sample.values()])
+
+    async def _all_hold(self, witnesses: Sequence[Witness]) -> bool:
+        for witness in witnesses:
+            self._store.forget(witness.key)
+        return all(await gather(witness.still_holds(self._store) for witness in witnesses))

@@ -1,0 +1,80 @@
+"""How much of a chunk's file to ask for, where a plane needs only its start."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Hashable
+from typing import Protocol, runtime_checkable
+
+from napari_ome_regions.storage.cache import Cache
+from napari_ome_regions.storage.chunks.link import Link
+from napari_ome_regions.storage.chunks.source import Chunk, Index, Want
+
+_MARGIN = 0.02
+"""Of the file. The parts of a chunk do not compress equally well, and asking again costs a round trip."""
+_LEAST_BYTES = 2**15
+_LEAST_LOCAL_SAVING = 2**18
+_LEAST_SAVED_SECONDS = 0.004
+"""What stopping early must save on the link, to be worth a second request and a second decoding."""
+_GROWTH = (1 / 8, 1 / 4)
+"""The least share of the file that the second and third piece add. The fourth is the rest."""
+
+_sibling_ratios: Cache[deque[float]] = Cache(2**20)
+
+
+@runtime_checkable
+class StreamedEncoding(Protocol):
+    """An Encoding in which the start of a chunk may be decoded without the rest."""
+
+    @property
+    def depth_axis(self) -> int | None: ...
+    def share_for(self, depth: int) -> float:
+        """The share of a chunk that must be decoded to get its first `depth` planes."""
+
+    def decode_start(self, data: bytes | memoryview, size: int, index: Index) -> Chunk:
+        """The whole planes in `data`, which is the start of `size` bytes. Raises ValueError if it is damaged."""
+
+
+class StoredSizes:
+    """The stored sizes of an array's latest chunks. Until one has come, the other levels of its `family` stand in."""
+
+    def __init__(self, chunk_bytes: int, family: Hashable) -> None:
+        self._chunk_bytes, self._family = chunk_bytes, family
+        self._ratios: deque[float] = deque(maxlen=32)
+
+    def note(self, size: int) -> None:
+        """0 for a chunk that is absent."""
+        if not self._ratios:
+            _sibling_ratios.put(self._family, self._ratios, 2**10)
+        self._ratios.append(min(size / self._chunk_bytes, 2))
+
+    def _latest(self) -> list[float]:
+        return list(self._ratios or _sibling_ratios.get(self._family) or ())
+
+    @property
+    def are_known(self) -> bool:
+        return bool(self._latest())
+
+    @property
+    def mean(self) -> float:
+        ratios = self._latest() or [1]
+        return self._chunk_bytes * sum(ratios) / len(ratios)
+
+    @property
+    def large(self) -> float:
+        """What nine in ten stored chunks stay within."""
+        ratios = sorted(filter(None, self._latest())) or [1]
+        return self._chunk_bytes * ratios[len(ratios) * 9 // 10]
+
+
+def stop_for(want: Want, share: float, size: float, link: Link | None) -> int | None:
+    """Where to stop in a file of about `size` bytes, for `share` of its chunk. None is at its end."""
+    stop = max(size * (share + _MARGIN), _LEAST_BYTES)
+    if want.start:
+        # Each piece is decoded from the start, so someone who scrolls on gets few and growing ones.
+        if link is None or want.start.pieces > len(_GROWTH):
+            return None
+        stop = max(stop, len(want.start.data) + size * _GROWTH[want.start.pieces - 1])
+    least_saving = _LEAST_LOCAL_SAVING if link is None else max(_LEAST_BYTES, link.rate * _LEAST_SAVED_SECONDS)
+    return math.ceil(stop) if size - stop >= least_saving else None
