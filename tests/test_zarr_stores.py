@@ -210,3 +210,19 @@ def test_another_process_reads_through_the_same_store(tmp_path, serve, python):
     code = "import pickle, sys; print(*(a.sum().compute() for a in pickle.load(open(sys.argv[1], 'rb'))))"
     result = python(code, tmp_path / "arrays")
     assert result.stdout.split() == [str(DATA.sum())] * 3, result.stderr
+
+
+def test_leaving_with_reads_under_way_is_quiet(tmp_path, serve, python):
+    fill(tmp_path / "a.zarr")
+    server = serve(tmp_path, fault=lambda request: "silent" if request.is_chunk else None)
+    code = """
+import sys, time, napari_ome_regions as omr
+from napari_ome_regions.storage.chunks.fetcher import Urgency
+from zarr.storage import FsspecStore
+voxels = omr.open_pyramid(FsspecStore.from_url(sys.argv[1], read_only=True)).levels[1].voxels
+claim = next(voxels.touched(voxels.whole)).claim(Urgency.VISIBLE)
+time.sleep(1)
+"""
+    result = python(code, f"{server.url}/a.zarr/raw/em")
+    assert server.chunks
+    assert (result.returncode, "Traceback" in result.stderr) == (0, False), result.stderr

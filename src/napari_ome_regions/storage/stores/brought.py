@@ -9,7 +9,7 @@ import asyncio
 import contextlib
 import os
 import zlib
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 import zarr
@@ -38,7 +38,8 @@ class BroughtStore(Store):
         self.zarr_store = store
         self._local = local_place(store)
         self._is_icechunk = is_icechunk(store)
-        self._is_open = False
+        self._opening = asyncio.Lock()
+        """zarr refuses to open a store twice."""
 
     def local_address(self, key: str) -> Address | None:
         """Where on a drive the bytes of `key` lie, if that is known."""
@@ -50,7 +51,7 @@ class BroughtStore(Store):
         if self._is_icechunk and key.endswith("attributes.json"):
             return None  # it holds no N5, and raises for such keys
         try:
-            data = await self._on_zarr_loop(self._get_part(key, part) if part else self._get(key, None))
+            data = await self._call(self._get_part if part else self._get, key, part)
         except Exception as error:  # each store has error types of its own
             failure = self._failure(key, error)
         else:
@@ -97,25 +98,29 @@ class BroughtStore(Store):
         found: set[str] = set()
         # Stores on plain web servers claim to list, and then fail or find nothing.
         with contextlib.suppress(Exception):
-            found = {name for name in await self._on_zarr_loop(names()) if name.isprintable()}
+            found = {name for name in await self._call(names) if name.isprintable()}
         children = {name for name in found if name not in ("", ".", "..") and not {"/", "?"} & set(name)}
         # zarr does not say which are files, and only metadata files need to be known as such.
         files = {name for name in children if name.startswith(".") or name in ("zarr.json", "attributes.json")}
         return Listing(tuple(children - files), tuple(files)) if children else None
 
-    async def _on_zarr_loop(self, work: Coroutine[Any, Any, T]) -> T:
+    async def _call(self, work: Callable[..., Awaitable[T]], *arguments: Any) -> T:
         """fsspec's connections belong to the loop on which they were first used, which is zarr's."""
-        try:
-            loop = await _zarr_loop()
+
+        async def opened() -> T:
             # Opening a store that may write can create or empty it. Those of groups and arrays are open already.
-            if not self._is_open and self.zarr_store.read_only:
-                opening = StorePath.open(self.zarr_store, "")
-                await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(opening, loop))
-                self._is_open = True
-        except BaseException:
-            work.close()
-            raise
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
+            if self.zarr_store.read_only:
+                async with self._opening:
+                    await StorePath.open(self.zarr_store, "")
+            return await work(*arguments)
+
+        loop = await _zarr_loop()
+        future = asyncio.run_coroutine_threadsafe(opened(), loop)
+        try:
+            return await asyncio.shield(asyncio.wrap_future(future))
+        finally:
+            if not loop.is_closed():  # at exit, zarr closes its loop before we stop our reads
+                future.cancel()
 
     def _failure(self, key: str, error: Exception) -> ReadError:
         """Their messages may quote signed URLs or keys, so only the kind of error is passed on."""
