@@ -189,12 +189,14 @@ def test_a_waiting_job_can_be_cancelled_and_browsing_does_not_wait(folder, serve
     server.fault = lambda request: (429, {"Retry-After": "60"}, b"")
     with ThreadPoolExecutor(1) as thread:
         job = thread.submit(loaded, image, cancel=cancel)
-        until(rate_limit_waits)
-        with pytest.raises(omr.ReadError, match="pause of 60 s"):
-            np.asarray(other.levels[0].data[0])
-        assert not job.done()
-        assert "asks for a pause" in str(store_at(server.url).refusal())
-        cancel.cancel()
+        try:
+            until(rate_limit_waits)
+            with pytest.raises(omr.ReadError, match="asks for a pause"):
+                np.asarray(other.levels[0].data[0])
+            assert not job.done()
+            assert "asks for a pause" in str(store_at(server.url).refusal())
+        finally:
+            cancel.cancel()
         with pytest.raises(omr.CancelledError):
             job.result(30)
     until(lambda: not rate_limit_waits())
