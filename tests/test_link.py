@@ -126,3 +126,29 @@ def test_looking_ahead_keeps_little_on_the_link_and_holds_up_nothing_visible(gat
     claim(em, [(0, 5, x) for x in range(8)], Urgency.VISIBLE).wait(omr.Cancel())
     ahead.release()
     assert sum("/0/0/" in request.path for request in server.chunks) == 1
+
+
+def test_a_view_in_the_disk_cache_is_confirmed_in_one_round(gated):
+    server, em, _ = gated()
+    claim(em, CENTRE_OUT, Urgency.VISIBLE).wait(omr.Cancel())
+    again = omr.open_pyramid(f"{server.url}/em.zarr").levels[0].voxels.source
+    server.log.clear()
+    server.delay = 0.3
+    claim(again, CENTRE_OUT, Urgency.VISIBLE).wait(omr.Cancel())
+    assert server.most_active > 32
+    assert len(server.chunks) == 64
+    assert sum(request.sent for request in server.chunks) <= 64
+
+
+def test_a_view_does_not_queue_behind_a_job_that_sits_out_a_pause(gated, monkeypatch):
+    server, em, _ = gated()
+    monkeypatch.setattr(em.store, "slots", 2)
+    server.fault = lambda request: (429, {"Retry-After": "60"}, b"")
+    job = claim(em, CENTRE_OUT, Urgency.BULK)
+    for _ in range(1000):
+        if job.done.wait(0.01) or em.refusal():
+            break
+    with pytest.raises(omr.ReadError, match="pause"):
+        claim(em, CENTRE_OUT[-1:], Urgency.VISIBLE).wait(omr.Cancel())
+    assert not job.done.is_set()
+    job.release()

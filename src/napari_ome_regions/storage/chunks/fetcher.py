@@ -130,7 +130,7 @@ class _Fetcher:
                 lane.vacate(batch)
             self._pump(lane)
 
-        is_bulk.set(batch.urgency == Urgency.BULK)
+        is_bulk.set(batch.urgency in (Urgency.PATCH, Urgency.BULK))  # a training run sits out a pause, as jobs do
         try:
             await batch.chunks.load_wanted(batch.wants, functools.partial(self._settle, lane, batch), vacate)
         except BaseException as error:
@@ -219,7 +219,10 @@ def claim(
             misses.append(index)
         else:
             hits.append((index, chunk))
-    if misses:
+    if misses and urgency < Urgency.PATCH and (refusal := chunks.refusal()):
+        new.error = refusal
+        new.done.set()
+    elif misses:
         hits += _fetcher().enqueue(new, chunks.arrange_in_order(misses) if is_visible else chunks.arrange(misses))
     else:
         new.done.set()

@@ -24,11 +24,12 @@ from napari_ome_regions.storage.chunks.source import (
     Outcome,
     Want,
 )
-from napari_ome_regions.storage.chunks.starts import StoredSizes, StreamedEncoding, stop_for
+from napari_ome_regions.storage.chunks.starts import StoredSizes, StreamedEncoding, is_worth_cutting, stop_for
 from napari_ome_regions.storage.chunks.witnesses import Witnesses
 from napari_ome_regions.storage.loop import Shared
 from napari_ome_regions.storage.stores.connection import Connection
-from napari_ome_regions.storage.stores.store import MAX_READ_BYTES, Part, Reply
+from napari_ome_regions.storage.stores.local import LocalStore
+from napari_ome_regions.storage.stores.store import MAX_READ_BYTES, Part, Reply, Store
 from napari_ome_regions.storage.stores.whole_files import whole_files
 from napari_ome_regions.storage.stores.zip import ZipStore
 
@@ -58,6 +59,13 @@ class Encoding(Protocol):
         """A shard's table of (offset, length), with the shape `chunks_per_file + (2,)`."""
 
 
+def _serves_pieces(store: Store) -> bool:
+    """An archive checks a member only where it is read whole, and zarr's stores tell no versions."""
+    if isinstance(store, ZipStore):
+        return False
+    return isinstance(store, LocalStore) or store.address.scheme in ("http", "https", "s3")
+
+
 class FileChunks(ChunkSource):
     """An array with one file per chunk."""
 
@@ -76,10 +84,7 @@ class FileChunks(ChunkSource):
         self._is_local = self.address.is_local
         self._sizes = StoredSizes(self.nbytes, (store.token, posixpath.dirname(path)))
         self._errands: set[asyncio.Task[object]] = set()
-        # An archive checks a member only where it is read whole, and may have to inflate all of it for each piece.
-        self._streamed = (
-            encoding if isinstance(encoding, StreamedEncoding) and not isinstance(store, ZipStore) else None
-        )
+        self._streamed = encoding if isinstance(encoding, StreamedEncoding) and _serves_pieces(store) else None
         self.depth_axis = self._streamed.depth_axis if self._streamed else None
         self._can_resume = True
         self._suspects: set[Index] = set()
@@ -113,7 +118,7 @@ class FileChunks(ChunkSource):
 
     def ping(self) -> None:
         async def measure(link: Link, started: float) -> None:
-            self.store.forget(self._document)
+            self.store.recheck(self._document)
             try:
                 await self.store.get(self._document, Part(0, 1))
             finally:
@@ -122,6 +127,13 @@ class FileChunks(ChunkSource):
         if (link := self._link) and link.pinged_at is None:
             link.pinged_at = time.monotonic()
             self._meanwhile(measure(link, link.pinged_at))
+
+    def prepare(self, indexes: Sequence[Index]) -> None:
+        """A view that lies in the disk cache is then confirmed in one round, and not in one for each window."""
+        self._meanwhile(self.store.confirm([self._key(index, self._separators[0]) for index in indexes]))
+
+    def refusal(self) -> ReadError | None:
+        return self.store.refusal()
 
     def _meanwhile(self, errand: Coroutine[Any, Any, object]) -> None:
         """Start a read that nobody waits for. If it fails, so will those of the chunks, which tell of it."""
@@ -144,7 +156,9 @@ class FileChunks(ChunkSource):
         """How many of a chunk's `size` stored bytes to have after this request. None for all."""
         if want.depth is None or not self._streamed or not self._can_resume or want.index in self._suspects:
             return None
-        return stop_for(want, self._streamed.share_for(want.depth), size or self._sizes.large, self._link)
+        if not is_worth_cutting(stored := size or self._sizes.large):
+            return None
+        return stop_for(want, self._streamed.share_for(want.depth), stored, self._link)
 
     def _decode(
         self, key: str, want: Want, piece: bytes | memoryview, size: int | None, version: str | None

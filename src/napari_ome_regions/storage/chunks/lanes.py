@@ -94,7 +94,7 @@ class Lane:
                 if self.busy >= _share(claim.chunks, claim.urgency):
                     return
                 if not self._link_has_room(claim, is_first=held_up is None):
-                    if not claim.is_prepared:
+                    if claim.urgency == Urgency.VISIBLE and not claim.is_prepared:
                         claim.is_prepared = True
                         claim.chunks.prepare([pending.index for pending in claim.queue])
                     held_up = claim.urgency

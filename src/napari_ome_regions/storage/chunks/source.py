@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_ome_regions.errors import CorruptDataError
+from napari_ome_regions.errors import CorruptDataError, ReadError
 from napari_ome_regions.storage.address import Address
 from napari_ome_regions.storage.loop import gather
 
@@ -118,6 +118,10 @@ class ChunkSource(ABC):
     def prepare(self, indexes: Sequence[Index]) -> None:
         """These chunks wait for room on the link: start on any small reads that they need. Called on the I/O loop."""
         return
+
+    def refusal(self) -> ReadError | None:
+        """The error for a read that cannot wait, while a job sits out a server's pause and holds the lane's slots."""
+        return None
 
     @abstractmethod
     async def load(self, indexes: Sequence[Index], emit: Emit, vacate: Callable[[], None]) -> None:

@@ -20,7 +20,9 @@ _LEAST_SAVED_SECONDS = 0.004
 _GROWTH = (1 / 8, 1 / 4)
 """The least share of the file that the second and third piece add. The fourth is the rest."""
 
-_sibling_ratios: Cache[deque[float]] = Cache(2**20)
+_SAMPLE = 32
+
+_latest_of_family: Cache[StoredSizes] = Cache(2**20)
 
 
 @runtime_checkable
@@ -37,35 +39,43 @@ class StreamedEncoding(Protocol):
 
 
 class StoredSizes:
-    """The stored sizes of an array's latest chunks. Until one has come, the other levels of its `family` stand in."""
+    """The stored sizes of an array's latest chunks. Until one has come, another level of its `family` stands in."""
 
     def __init__(self, chunk_bytes: int, family: Hashable) -> None:
         self._chunk_bytes, self._family = chunk_bytes, family
-        self._ratios: deque[float] = deque(maxlen=32)
+        self._ratios: deque[float] = deque(maxlen=_SAMPLE)
+        self._count = 0
+        self._summary: tuple[float, float] | None = None
 
     def note(self, size: int) -> None:
         """0 for a chunk that is absent."""
-        if not self._ratios:
-            _sibling_ratios.put(self._family, self._ratios, 2**10)
         self._ratios.append(min(size / self._chunk_bytes, 2))
+        self._count += 1
+        if self._count <= _SAMPLE or not self._count % 8:  # sorting for each would be felt with light chunks
+            ratios = sorted(self._ratios.copy())
+            stored = [ratio for ratio in ratios if ratio] or [1]
+            self._summary = sum(ratios) / len(ratios), stored[len(stored) * 9 // 10]
+            _latest_of_family.put(self._family, self, 2**10)
 
-    def _latest(self) -> list[float]:
-        return list(self._ratios or _sibling_ratios.get(self._family) or ())
+    def _known(self) -> tuple[float, float] | None:
+        return self._summary or (_latest_of_family.get(self._family) or self)._summary
 
     @property
     def are_known(self) -> bool:
-        return bool(self._latest())
+        return self._known() is not None
 
     @property
     def mean(self) -> float:
-        ratios = self._latest() or [1]
-        return self._chunk_bytes * sum(ratios) / len(ratios)
+        return self._chunk_bytes * (self._known() or (1, 1))[0]
 
     @property
     def large(self) -> float:
         """What nine in ten stored chunks stay within."""
-        ratios = sorted(filter(None, self._latest())) or [1]
-        return self._chunk_bytes * ratios[len(ratios) * 9 // 10]
+        return self._chunk_bytes * (self._known() or (1, 1))[1]
+
+
+def is_worth_cutting(size: float) -> bool:
+    return size >= 2 * _LEAST_BYTES
 
 
 def stop_for(want: Want, share: float, size: float, link: Link | None) -> int | None:

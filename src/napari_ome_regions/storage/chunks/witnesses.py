@@ -69,18 +69,18 @@ class Witnesses:
     async def watch(self, document: str, files: Collection[str], *, are_large: bool) -> IsUnchanged | None:
         """As `ChunkSource.watch`: by an array's metadata file, the starts of some of its files, and this sample."""
         store = self._store
-        store.forget(document)
+        store.recheck(document)
         seen = [await Witness.read(store, document, Part(0, _COMPARED_BYTES))]
         if are_large and whole_files.get((store.token, document)):  # Range is ignored, so each look is a download
             return lambda: self._all_hold(seen)
         if not await self._all_hold(list(self._sample.values())):
             return None
         for key in files:
-            store.forget(key)
+            store.recheck(key)
         seen += await gather(Witness.read(store, key, Part(0, _COMPARED_BYTES)) for key in files)
         return lambda: self._all_hold([*seen, *self._sample.values()])
 
     async def _all_hold(self, witnesses: Sequence[Witness]) -> bool:
         for witness in witnesses:
-            self._store.forget(witness.key)
+            self._store.recheck(witness.key)
         return all(await gather(witness.still_holds(self._store) for witness in witnesses))
