@@ -78,13 +78,14 @@ def test_a_local_source_is_read_at_most_twice(sources, tmp_path, decoded, chunki
 
 
 @pytest.mark.parametrize("chunking", CHUNKS)
-def test_a_misaligned_export_downloads_each_chunk_once(sources, tmp_path, serve, chunking):
+def test_a_misaligned_export_downloads_each_chunk_once(sources, tmp_path, serve, decoded, chunking):
     server = serve(sources)
     omr.save(omr.open_pyramid(f"{server.url}/{chunking}").crop(REGION), tmp_path / "o")
     np.testing.assert_array_equal(stored(tmp_path / "o", "ome-zarr"), DATA[CUT])
-    # Ranges are the looks at whether the source has changed. Blocks that start together may both ask for a chunk.
-    downloads = [request.path for request in server.chunks if "Range" not in request.headers]
-    assert 0 < len(downloads) <= 1.15 * len(set(downloads)) + 8
+    # Decoding is counted too, as a cache on disk would hide a second request. Blocks side by side may both ask.
+    counts = decoded[DATA.shape, CHUNKS[chunking]]
+    assert 0 < counts.total() <= 1.15 * len(counts)
+    assert len(server.chunks) <= 1.15 * len(counts) + 12  # with the looks at whether the source has changed
 
 
 @pytest.mark.parametrize("chunking", ["z planes", "x planes", "huge cubes"])
@@ -136,7 +137,7 @@ def test_convert_decodes_each_section_once(tmp_path, monkeypatch, format):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_a_cluster_downloads_planes_once(sources, tmp_path, serve):
+def test_a_cluster_reads_planes_once(sources, tmp_path, serve, decoded):
     import distributed
 
     server = serve(sources)
@@ -144,4 +145,4 @@ def test_a_cluster_downloads_planes_once(sources, tmp_path, serve):
     with distributed.LocalCluster(**options, silence_logs=50) as cluster:
         omr.save(omr.open_pyramid(f"{server.url}/z planes"), tmp_path / "o", scheduler=cluster.scheduler_address)
     np.testing.assert_array_equal(stored(tmp_path / "o", "ome-zarr"), DATA)
-    assert len(server.chunks) <= len(DATA) * 1.2  # with the looks at whether the source has changed
+    assert decoded[DATA.shape, CHUNKS["z planes"]].total() == len(DATA)  # the worker runs in this process
