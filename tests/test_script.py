@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import stores
+import zarr
 
 import napari_ome_regions as omr
 from napari_ome_regions.regions.script import script_for
@@ -77,3 +78,12 @@ def test_a_given_voxel_size(image):
 
 def test_a_given_kind(image, labels):
     check(omr.plan_crop(labels.as_kind("image"), None, 2, [image.as_kind("labels")]), IDS[2], LEVELS[2])
+
+
+@pytest.mark.parametrize("on_image_grid", [True, False])
+def test_a_cut_of_a_cut_of_labels_without_geometry(image, tmp_path, on_image_grid):
+    zarr.create_array(tmp_path / "bare.zarr", data=IDS[0])
+    bare, options = omr.open_pyramid(tmp_path / "bare.zarr", kind="labels"), {"labels_on_image_grid": on_image_grid}
+    part, ids = omr.plan_crop(image, omr.Region(z=(0.4, 1.2)), 0, [bare], **options).parts
+    plan = omr.plan_crop(part, omr.Region(x=(0.2, 0.5)), 0, [ids], **options)
+    check(plan, LEVELS[0][4:12, :, 2:5], IDS[0][4:12, :, 2:5], **options)
