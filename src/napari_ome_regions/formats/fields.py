@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import math
 import re
@@ -37,8 +38,17 @@ def parse_document(data: bytes, place: str) -> dict[str, Any]:
     raise MetadataError(f"{place} is nested more than {MAX_NESTING} deep.")
 
 
+@functools.lru_cache(1024)  # every field that is absent compares all keys
 def _folded(key: str) -> str:
     return key.strip().casefold().replace("_", "").replace("-", "")
+
+
+def _other_spelling(name: str, source: Attributes) -> str | None:
+    folded = _folded(name)
+    for key in source:
+        if _folded(key) == folded:
+            return key
+    return None
 
 
 def shown(value: object) -> str:
@@ -66,7 +76,7 @@ class Fields:
         for name in path:
             if not isinstance(source, Mapping):
                 return None
-            key = name if name in source else next((key for key in source if _folded(key) == _folded(name)), None)
+            key = name if name in source else _other_spelling(name, source)
             if key not in (name, None):
                 self.note("key-spelling", f"`{key}` was read as `{name}`.")
             source = None if key is None else source[key]
