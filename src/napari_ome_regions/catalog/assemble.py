@@ -67,7 +67,8 @@ async def stored_levels(
         if (path := tree.inside(node.path, name)) is None:
             raise fields.error("datasets", f"has the path {shown(name)}, which leaves the container.")
         paths.append(path)
-    nodes = await gather(tree.array(path, node.flavour, attributes=attributes) for path in paths)
+    reads = [tree.array(path, node.flavour, attributes=attributes) for path in paths]
+    nodes = [await reads[0]] if len(reads) == 1 else await gather(reads)  # a search reads one level of thousands
     arrays: list[StoredArray] = []
     for (name, dataset), item in zip(datasets.items(), nodes, strict=True):
         if item.array is None:

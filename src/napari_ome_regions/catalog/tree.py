@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from napari_ome_regions.errors import AccessDeniedError, OmeRegionsError
@@ -102,6 +102,10 @@ class Tree:
         return await self._probe(path, _SIBLINGS[flavour][: 1 if flavour else None])
 
     async def _probe(self, path: str, names: tuple[str, ...]) -> Node:
+        if len(names) == 1:  # without the cost of a task, which tells in a search of thousands
+            document = await self.document(join(path, names[0]))
+            return _interpret(path, {} if document is None else {names[0]: document})
+
         async def read(names: Sequence[str]) -> dict[str, Attributes | BaseException | None]:
             reads = (self.document(join(path, name)) for name in names)
             return dict(zip(names, await asyncio.gather(*reads, return_exceptions=True), strict=True))
@@ -209,7 +213,7 @@ class Tree:
         return self.name_of(named[-1] if named else self.path)
 
 
-def _interpret(path: str, found: dict[str, dict[str, object]]) -> Node:
+def _interpret(path: str, found: Mapping[str, Attributes]) -> Node:
     if (document := found.get("zarr.json")) is not None:
         attributes = document.get("attributes")
         is_array = document.get("node_type") == "array" or "shape" in document
