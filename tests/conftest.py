@@ -8,7 +8,11 @@ import pytest
 
 # Before napari or botocore is imported: no test reads or writes the user's settings, or leaves the machine.
 _HOME = tempfile.TemporaryDirectory(prefix="ome-regions-tests-")
-for _name in [name for name in os.environ if name.upper().endswith("_PROXY") or name.startswith(("AWS_", "NAPARI_"))]:
+for _name in [
+    name
+    for name in os.environ
+    if name.upper().endswith("_PROXY") or name.startswith(("AWS_", "NAPARI_", "OME_REGIONS_CACHE"))
+]:
     del os.environ[_name]
 os.environ.update(
     NAPARI_CONFIG=f"{_HOME.name}/napari/settings.yaml",
@@ -38,8 +42,10 @@ def _fresh_state(tmp_path_factory, monkeypatch):
     state = tmp_path_factory.mktemp("state")
     monkeypatch.setattr(platformdirs, "user_state_path", lambda name: state)
     monkeypatch.setattr(platformdirs, "user_cache_path", lambda name: Path(_HOME.name, "cache", name))
+    monkeypatch.setenv("OME_REGIONS_CACHE_DIR", str(state / "chunks"))
     yield
     omr.set_cache_bytes(None)
+    omr.set_disk_cache_bytes(None)
 
 
 @pytest.fixture(scope="session")

@@ -1,10 +1,13 @@
 """Driving a napari window as a user does."""
 
 import numpy as np
-from qtpy.QtCore import QPoint, Qt
-from qtpy.QtWidgets import QApplication, QOpenGLWidget, QStyle, QStyleOptionViewItem
+from napari.qt import QtViewer
+from qtpy.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
+from qtpy.QtGui import QDropEvent
+from qtpy.QtWidgets import QApplication, QFileDialog, QOpenGLWidget, QScrollBar, QStyle, QStyleOptionViewItem
 
-from napari_ome_regions.viewer.streaming.streamer import STATUS, session_of
+from napari_ome_regions.viewer.streaming.status import STATUS
+from napari_ome_regions.viewer.windows import services_of
 
 PLUGIN = "napari-ome-regions"
 LEFT = Qt.MouseButton.LeftButton
@@ -15,7 +18,7 @@ def settle(qtbot, viewer):
     for _ in range(2):
         docks = viewer.window.dock_widgets.values()
         qtbot.waitUntil(
-            lambda d=docks: not session_of(viewer).is_busy and not any(x.is_busy for x in d), timeout=30_000
+            lambda d=docks: not services_of(viewer).is_busy and not any(x.is_busy for x in d), timeout=30_000
         )
         viewer.screenshot(flash=False)
     qtbot.wait(70)
@@ -60,6 +63,36 @@ def double_click(qtbot, view, item):
     place = view.visualItemRect(item).topLeft() + QPoint(45, 6)
     qtbot.mouseClick(view.viewport(), LEFT, pos=place)
     qtbot.mouseDClick(view.viewport(), LEFT, pos=place)
+
+
+def window_of(viewer):
+    windows = QApplication.topLevelWidgets()
+    return next(canvas for window in windows for canvas in window.findChildren(QtViewer) if canvas.viewer is viewer)
+
+
+def click_slider(qtbot, viewer, share):
+    """A click on the first slider, which takes it there."""
+    slider = next(bar for bar in window_of(viewer).dims.findChildren(QScrollBar) if bar.isVisible())
+    qtbot.mouseClick(slider, LEFT, pos=QPoint(round(slider.width() * share), slider.height() // 2))
+
+
+def drop(viewer, *addresses):
+    data = QMimeData()
+    data.setUrls([QUrl(item) if isinstance(item, str) else QUrl.fromLocalFile(str(item)) for item in addresses])
+    event = QDropEvent(QPointF(9, 9), Qt.DropAction.CopyAction, data, LEFT, Qt.KeyboardModifier.NoModifier)
+    window_of(viewer).dropEvent(event)
+
+
+def press(qtbot, viewer, button):
+    """The layers that a button adds."""
+    before = list(viewer.layers)
+    click(qtbot, button)
+    settle(qtbot, viewer)
+    return [layer for layer in viewer.layers if layer not in before]
+
+
+def save_as(monkeypatch, path, chosen="OME-Zarr 0.5 (*.zarr)"):
+    monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: (str(path), chosen))
 
 
 def canvas_widget(any_dock):

@@ -72,6 +72,8 @@ from qtpy.QtTest import QTest
 from napari_ome_regions.cli.main import main
 def run():
     viewer = napari.current_viewer()
+    while not viewer.layers or not all(layer.loaded for layer in viewer.layers):
+        QTest.qWait(20)
     viewer.dims.set_current_step(0, 66)
     dock = viewer.window.add_plugin_dock_widget("napari-ome-regions", "Region")[1]
     dock.load_button.native.click()

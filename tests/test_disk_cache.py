@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import stores
+import zarr
 
 import napari_ome_regions as omr
 from napari_ome_regions.cli.cache import add_command
@@ -124,15 +125,15 @@ def test_any_range_is_served_and_no_byte_is_fetched_twice(server, monkeypatch):
         for _ in range(6):
             start, length = dice.randrange(-20_000, SIZE), dice.randrange(1, 15_000)
             part = Part(start, length if start >= 0 else -start)
-            assert run(store.get("0", part)) == (whole[start:][: part.length], version, SIZE)
+            assert run(store.get("0", part))[:3] == (whole[start:][: part.length], version, SIZE)
             seen[start:][: part.length] = True
         total += sent(server)
     assert total == seen.sum() - 1
     read(opening(server), [0])
     assert sent(server) == SIZE - seen.sum()
     store = opening(server)
-    assert run(store.get("0", Part(0, 2 * SIZE))) == (whole, version, SIZE)
-    assert run(store.get("0", Part(SIZE + 5, 10))) == (b"", version, SIZE)
+    assert run(store.get("0", Part(0, 2 * SIZE)))[:3] == (whole, version, SIZE)
+    assert run(store.get("0", Part(SIZE + 5, 10)))[:3] == (b"", version, SIZE)
     assert (len(server.log), sent(server)) == (1, 0)
     with pytest.raises(omr.TooLargeError):
         run(store.get("0", limit=SIZE - 1))
@@ -284,6 +285,15 @@ def test_a_job_does_not_flush_what_was_browsed_and_goes_faster_the_second_time(s
     assert downloaded(server) == list(range(10, 20))
     read(opening(server), range(20, 30), bulk=True)
     read(opening(server), [*range(4), *range(20, 26)])
+    assert sent(server) == 0
+
+
+def test_a_save_keeps_the_shards_that_were_browsed(server, tmp_path):
+    stores.write_image(server.folder / "a.zarr", DATA, version="0.5", shards=64)
+    np.asarray(omr.open_pyramid(f"{server.url}/a.zarr").levels[0].data)
+    opening(server)
+    saved = omr.save(omr.open_pyramid(f"{server.url}/a.zarr"), tmp_path / "out.zarr")
+    np.testing.assert_array_equal(zarr.open_array(saved.path / "s0")[:], DATA)
     assert sent(server) == 0
 
 
@@ -443,4 +453,4 @@ def test_a_cache_of_the_first_layout_is_read(tmp_path, place, serve, monkeypatch
     shutil.copytree(Path(__file__).parent / "fixtures/chunks-v1", place)
     server = serve(tmp_path, fault=lambda request: 304 if request.headers.get("If-None-Match") == '"1"' else 404)
     monkeypatch.setenv("http_proxy", server.url)  # so the name is never looked up
-    assert run(HttpStore(parse_address("http://data.invalid")).get("0", Part(2, 5))) == (b"nthet", '"1"', 9)
+    assert run(HttpStore(parse_address("http://data.invalid")).get("0", Part(2, 5)))[:3] == (b"nthet", '"1"', 9)

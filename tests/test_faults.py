@@ -320,3 +320,15 @@ def test_secrets_do_not_follow_a_redirect_to_another_host(folder, serve, monkeyp
         np.testing.assert_array_equal(by_load(omr.open_pyramid(source, storage_options=keys), None), DATA)
     assert all("Authorization" in request.headers for request in home.log)
     assert not [request for request in other.log if "dummy" in str(request) or "Authorization" in request.headers]
+
+
+@pytest.mark.parametrize("layout", ["a.zarr", "b.zarr"])
+def test_a_drive_that_comes_back_just_after_a_chunk_was_missed_gives_no_zeros(folder, serve, layout):
+    server = serve(folder)
+    data = omr.open_pyramid(f"{server.url}/{layout}").levels[0].data
+    server.fault = lambda request: 404
+    with pytest.raises(omr.ReadError, match="no longer there"):
+        np.asarray(data[:, 32:64, 32:64])
+    server.log.clear()
+    server.fault = lambda request: 404 if request.is_chunk and len(server.chunks) == 1 else None
+    np.testing.assert_array_equal(data[:, 32:64, 32:64], DATA[:, 32:64, 32:64])

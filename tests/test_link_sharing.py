@@ -175,7 +175,7 @@ def test_a_zip_and_a_bucket_are_named_as_neuroglancer_needs(sources, serve):
     [
         (lambda p: p.crop(omr.Region(x=(0.05, 0.07))), "it is local or cut"),
         (lambda p: p.with_data(NUMBERED), "its voxels are not those on the server"),
-        (lambda p: p.after(Replaced()), "its voxels are not those on the server"),
+        (lambda p: p.after(Replaced("a layer")), "its voxels are not those on the server"),
         (lambda p: p.levels[0].data.__setitem__(0, 0) or p, "its voxels are not those on the server"),
     ],
 )

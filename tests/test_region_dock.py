@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import stores
 import zarr
-from gui import LEFT, canvas_widget, click, disc, dock, open_in, picture, settle, tick, type_into
+from gui import LEFT, canvas_widget, click, disc, dock, open_in, picture, press, save_as, settle, tick, type_into
 from qtpy.QtCore import QPoint, Qt
-from qtpy.QtWidgets import QAbstractButton, QApplication, QFileDialog
+from qtpy.QtWidgets import QAbstractButton, QApplication
 
 import napari_ome_regions as omr
 from napari_ome_regions.regions import plan as planning
@@ -28,19 +28,8 @@ def choose_level(qtbot, region, number):
         qtbot.keyClick(region.choices.level.native, Qt.Key.Key_Down)
 
 
-def press(qtbot, viewer, button):
-    before = list(viewer.layers)
-    click(qtbot, button)
-    settle(qtbot, viewer)
-    return [layer for layer in viewer.layers if layer not in before]
-
-
 def in_nm(layer):
     return stores.centres(layer.data.shape, np.round(layer.scale * 1000, 6), np.round(layer.translate * 1000, 6))
-
-
-def save_as(monkeypatch, path, chosen="OME-Zarr 0.5 (*.zarr)"):
-    monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: (str(path), chosen))
 
 
 @pytest.fixture
@@ -81,7 +70,8 @@ def test_labels_on_their_own_grid_or_not_at_all_and_all_levels(qtbot, viewer, re
     click(qtbot, region.choices.on_image_grid)
     _, labels = press(qtbot, viewer, region.load_button)
     assert labels.scale.tolist() == [0.005, 0.004, 0.004]
-    tick(qtbot, region.choices.labels, region.choices.labels.item(0))
+    for row in range(2):
+        tick(qtbot, region.choices.labels, region.choices.labels.item(row))
     choose_level(qtbot, region, 3)
     (lazy,) = press(qtbot, viewer, region.load_button)
     assert [isinstance(level, da.Array) for level in lazy.data] == [True] * 3
@@ -148,6 +138,7 @@ def test_too_large_a_request_is_refused_naming_a_level(qtbot, viewer, region, mo
 def test_a_load_that_does_not_finish_adds_nothing(qtbot, viewer, region, server, how):
     gate = threading.Event()
     omr.set_cache_bytes(0)
+    omr.set_disk_cache_bytes(0)
     server.fault = lambda request: gate.wait(10) and (204 if how == "fail" else None)
     click(qtbot, region.load_button)
     assert region.progress.isVisible()
@@ -184,7 +175,7 @@ def test_painted_labels_are_saved_and_never_dropped(qtbot, viewer, region, tmp_p
     save_as(monkeypatch, tmp_path / "other", "OME-TIFF for Fiji (*.tif)")
     press(qtbot, viewer, region.save_button)
     assert (tmp_path / "other.ome.tif").is_file()
-    assert "edits in crop1 (s0) are not part of it" in region.status.text()
+    assert "Not all of crop1 (s0) is in it" in region.status.text()
 
 
 def test_measuring_and_going_to_an_object(qtbot, viewer, region, tmp_path, monkeypatch):
@@ -198,7 +189,7 @@ def test_measuring_and_going_to_an_object(qtbot, viewer, region, tmp_path, monke
     click(qtbot, region.table.to_region)
     assert region.choices.bounds.region.x == pytest.approx((0.45, 0.95), abs=0.004)
     save_as(monkeypatch, tmp_path / "table.csv")
-    click(qtbot, region.table.save)
+    press(qtbot, viewer, region.table.save)
     with (tmp_path / "table.csv").open() as file:
         assert [row["id"] for row in csv.DictReader(file)] == ["3", "4", "60"]
 
@@ -256,3 +247,14 @@ def test_everything_fits_the_default_width(qtbot, viewer, region, theme):
         if button.isVisible() and button.text():
             assert button.mapTo(region, button.rect().topRight()).x() < region.width()
             assert button.width() > button.fontMetrics().horizontalAdvance(button.text())
+
+
+def test_a_rate_limit_is_named_and_can_be_cancelled(qtbot, viewer, region, server):
+    omr.set_cache_bytes(0)
+    omr.set_disk_cache_bytes(0)
+    server.fault = lambda request: (429, {"Retry-After": "60"}, b"")
+    click(qtbot, region.load_button)
+    qtbot.waitUntil(lambda: "limits the rate of requests" in region.status.text())
+    click(qtbot, region.cancel_button)
+    qtbot.waitUntil(lambda: not region.is_busy)
+    assert "limits the rate" not in region.status.text()

@@ -193,6 +193,8 @@ def test_a_waiting_job_can_be_cancelled_and_browsing_does_not_wait(folder, serve
             until(rate_limit_waits)
             with pytest.raises(omr.ReadError, match="asks for a pause"):
                 np.asarray(other.levels[0].data[0])
+            with pytest.raises(omr.ReadError, match="asks for a pause"):  # these very chunks are the job's
+                np.asarray(image.levels[0].data[0])
             assert not job.done()
             assert "asks for a pause" in str(store_at(server.url).refusal())
         finally:
@@ -201,6 +203,15 @@ def test_a_waiting_job_can_be_cancelled_and_browsing_does_not_wait(folder, serve
             job.result(30)
     until(lambda: not rate_limit_waits())
     assert store_at(server.url).refusal() is None
+
+
+def test_a_save_waits_out_a_limit_that_it_meets_at_its_start(folder, serve, tmp_path, monkeypatch):
+    monkeypatch.setattr(client, "RETRY_SECONDS", 0.5)
+    server = serve(folder)
+    image = omr.open_pyramid(f"{server.url}/a.zarr")
+    server.log.clear()
+    server.fault = lambda request: (429, {"Retry-After": "1"}, b"") if request is server.log[0] else None
+    np.testing.assert_array_equal(loaded(omr.open_pyramid(omr.save(image, tmp_path / "out.zarr").path)), DATA)
 
 
 def test_a_job_does_not_wait_for_a_day(folder, serve):

@@ -232,3 +232,15 @@ def test_a_local_jump_decodes_only_the_start_but_not_in_an_archive(tmp_path):
         omr.set_cache_bytes(None)
         np.testing.assert_array_equal(show(omr.open_pyramid(source).levels[0].voxels, 9), DATA[9])
         assert cache.size > 2 * 128**3 if is_whole else cache.size < 128**3
+
+
+def test_a_start_on_the_disk_will_do_whatever_the_next_run_would_have_asked_for(remote, monkeypatch):
+    server, voxels = remote("zstd")
+    show(voxels, 30)
+    monkeypatch.setattr(starts, "_LEAST_SAVED_SECONDS", 9)  # as on a fast link, where chunks are read whole
+    voxels = omr.open_pyramid(f"{server.url}/a.zarr").levels[0].voxels
+    server.log.clear()
+    np.testing.assert_array_equal(show(voxels, 30), DATA[30])
+    assert sum(request.sent for request in server.chunks) <= 2
+    np.testing.assert_array_equal(show(voxels, 100), DATA[100])
+    np.testing.assert_array_equal(voxels.read_all(), DATA)

@@ -13,7 +13,7 @@ from test_pyramids import STYLES
 
 import napari_ome_regions as omr
 from napari_ome_regions.viewer.show import show
-from napari_ome_regions.viewer.streaming import stream as screen
+from napari_ome_regions.viewer.streaming import tile
 
 CENTRE, RADIUS = np.divide(stores.BALL_CENTRE, 1000), stores.BALL_RADIUS / 1000
 
@@ -177,12 +177,15 @@ def test_scrolling_and_panning_find_their_chunks_already_there(qtbot, viewer, re
         viewer.dims.set_current_step(0, step)
         qtbot.wait(10)
     quiet(qtbot, viewer, remote)
-    remote.fault = lambda request: 404 if request.is_chunk else None  # so that fetching now would show
-    viewer.dims.set_current_step(0, 64)
-    assert set(np.unique(picture(viewer)[0])) == {round(255 * min(1, 65 / viewer.layers[0].contrast_limits[1]))}
-    viewer.dims.set_current_step(0, 47)
-    viewer.scene.camera.center = np.add(viewer.scene.camera.center, (0, 0, viewer.canvas.size[1] / 200 / 5))
-    assert picture(viewer)[0].min() > 0
+    layer = viewer.layers[0]
+    remote.fault = lambda request: 401 if "/s0/" in request.path else None  # so that fetching now would give stripes
+    for step, shift in ((64, 0), (47, viewer.canvas.size[1] / 200 / 5)):
+        viewer.dims.set_current_step(0, step)
+        viewer.scene.camera.center = np.add(viewer.scene.camera.center, (0, 0, shift))
+        picture(viewer)
+        (_, top, left), (_, bottom, right) = layer.corner_pixels
+        corners = [layer.get_value((step, y, x)) for y in (top, bottom) for x in (left, right)]
+        assert (corners, canvas_text(viewer)) == ([(0, step + 1)] * 4, "")
 
 
 def test_a_session_fetches_at_most_three_times_what_it_shows(qtbot, viewer, remote):
@@ -218,7 +221,7 @@ def test_visible_layers_load_side_by_side_and_hidden_ones_not_at_all(qtbot, view
 def test_a_failure_shows_as_stripes_with_one_notice_and_then_recovers(
     qtbot, viewer, remote, impatient, monkeypatch, background, fault
 ):
-    monkeypatch.setattr(screen, "RETRY_SECONDS", 0.2)
+    monkeypatch.setattr(tile, "RETRY_SECONDS", 0.2)
     get_settings().experimental.async_ = background
     notification_manager.records.clear()
     remote.fault = lambda request: fault if request.is_chunk else None
@@ -234,16 +237,6 @@ def test_a_failure_shows_as_stripes_with_one_notice_and_then_recovers(
     qtbot.waitUntil(lambda: not canvas_text(viewer), timeout=20_000)
     settle(qtbot, viewer)
     assert viewer.layers[0].get_value((0.92, *viewer.scene.camera.center[1:]), world=True) == (0, 93)
-
-
-def test_background_slicing_says_that_it_loads_and_ends_on_the_right_pixels(qtbot, viewer, remote, monkeypatch):
-    monkeypatch.setattr(screen, "PATIENCE", 0.05)
-    get_settings().experimental.async_ = True
-    remote.delay = 0.6
-    viewer.dims.set_current_step(0, 90)
-    qtbot.waitUntil(lambda: canvas_text(viewer) == "Loading…")
-    qtbot.waitUntil(lambda: not canvas_text(viewer), timeout=20_000)
-    assert viewer.layers[0].get_value((0.9, *viewer.scene.camera.center[1:]), world=True) == (0, 91)
 
 
 def test_a_sparse_download_says_that_nothing_is_stored(qtbot, viewer, tmp_path):
@@ -281,6 +274,21 @@ def test_the_cache_size_is_a_plugin_setting(qtbot, viewer, cell):
     get_plugin_settings(PLUGIN).cache.gigabytes = 0
 
 
+def test_the_disk_cache_follows_the_preferences(qtbot, viewer, cell):
+    from napari.settings import get_plugin_settings
+
+    from napari_ome_regions.storage.stores.disk.settings import chosen_limit, takes_private
+
+    open_in(qtbot, viewer, cell / stores.EM)
+    settings = get_plugin_settings(PLUGIN).cache
+    settings.disk_gigabytes, settings.private = 2, True
+    qtbot.waitUntil(lambda: (chosen_limit(), takes_private()) == (2 * 10**9, True))
+    settings.on_disk, settings.private = False, False
+    assert (chosen_limit(), takes_private()) == (0, False)
+    settings.on_disk, settings.disk_gigabytes = True, 0
+    assert chosen_limit() is None
+
+
 @pytest.mark.parametrize("name", ["a.zarr", "b.zarr", "c.n5", "d.zarr.zip"])
 def test_a_flaky_server_is_viewed_and_loaded_with_the_right_pixels(qtbot, viewer, folder, serve, name):
     server, dice = serve(folder), random.Random(2)
@@ -296,7 +304,7 @@ def test_a_flaky_server_is_viewed_and_loaded_with_the_right_pixels(qtbot, viewer
 
 
 def test_a_damaged_chunk_stripes_only_itself_in_2d_too_and_mends(qtbot, viewer, tmp_path, monkeypatch):
-    monkeypatch.setattr(screen, "RETRY_SECONDS", 0.2)
+    monkeypatch.setattr(tile, "RETRY_SECONDS", 0.2)
     levels = [(np.full((size, size), 9, "u1"), [scale] * 2, [scale / 2] * 2) for size, scale in ((128, 1), (64, 2))]
     chunk = stores.write_pyramid(tmp_path / "a.zarr", levels, "yx") / "s1/1/1"
     whole = chunk.read_bytes()
@@ -305,7 +313,7 @@ def test_a_damaged_chunk_stripes_only_itself_in_2d_too_and_mends(qtbot, viewer, 
     viewer.scene.camera.zoom = 100
     settle(qtbot, viewer)
     assert "could not be read" in canvas_text(viewer)
-    assert (layer.get_value((10, 10)), layer.get_value((100, 100)) == (1, 9)) == ((1, 9), False)
+    assert (layer.get_value((10, 10)), layer.get_value((100, 100))) == ((1, 9), (1, None))
     chunk.write_bytes(whole)
     qtbot.waitUntil(lambda: not canvas_text(viewer))
     settle(qtbot, viewer)

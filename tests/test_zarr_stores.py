@@ -175,6 +175,19 @@ def test_a_store_on_a_drive_is_never_written_to(kind, tmp_path):
     assert omr.save(plan, tmp_path / "beside.zarr").path.is_dir()
 
 
+def test_an_icechunk_repository_is_never_written_to(tmp_path):
+    plan = omr.plan_crop(omr.open_pyramid(in_icechunk(tmp_path / "repo")))
+    for target in ("repo", "repo/new.zarr", "repo/chunks/new.zarr"):
+        with pytest.raises(omr.TargetError, match="inside the Icechunk repository"):
+            omr.save(plan, tmp_path / target, overwrite=True)
+
+
+def test_the_guard_survives_a_pickle(tmp_path):
+    image = pickle.loads(pickle.dumps(omr.open_pyramid(on_drive("obstore", fill(tmp_path / "plain")))))
+    with pytest.raises(omr.TargetError, match="inside the source"):
+        omr.save(omr.plan_crop(image), tmp_path / "plain/new.zarr")
+
+
 @pytest.mark.parametrize(("name", "mode"), [("a.zip", "r"), ("a.zip", "w"), ("a.bin", "r")])
 def test_archives(tmp_path, name, mode):
     with zipfile.ZipFile(tmp_path / name, "w") as archive:

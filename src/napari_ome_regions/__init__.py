@@ -11,12 +11,14 @@ from napari_ome_regions.errors import (
     CancelledError,
     CorruptDataError,
     MetadataError,
+    NothingStoredError,
     NothingStoredWarning,
     OmeRegionsError,
     ReadError,
     RegionError,
     SourceError,
     TargetError,
+    TargetExistsError,
     TooLargeError,
 )
 from napari_ome_regions.export.convert import convert
@@ -31,6 +33,11 @@ from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.regions.plan import CropPlan, load, plan_crop
 from napari_ome_regions.storage.chunks.decoded import set_cache_bytes
 from napari_ome_regions.storage.loop import Cancel
+from napari_ome_regions.storage.stores.disk.settings import (
+    set_disk_cache_bytes,
+    set_disk_cache_folder,
+    set_disk_cache_private,
+)
 
 __all__ = [
     "AccessDeniedError",
@@ -44,6 +51,7 @@ __all__ = [
     "Level",
     "Measurements",
     "MetadataError",
+    "NothingStoredError",
     "NothingStoredWarning",
     "OmeRegionsError",
     "Opening",
@@ -55,6 +63,7 @@ __all__ = [
     "Saved",
     "SourceError",
     "TargetError",
+    "TargetExistsError",
     "TooLargeError",
     "convert",
     "load",
@@ -67,4 +76,7 @@ __all__ = [
     "register",
     "save",
     "set_cache_bytes",
+    "set_disk_cache_bytes",
+    "set_disk_cache_folder",
+    "set_disk_cache_private",
 ]

@@ -72,8 +72,24 @@ contributions:
       title: Chunk cache
       properties:
         gigabytes:
-          title: Size in GB
+          title: Memory in GB
           description: Memory for decoded chunks, shared by all layers. 0 is a quarter of this machine's memory, and at most 8 GB.
           type: number
           minimum: 0
           default: 0
+        on_disk:
+          title: Keep chunks from servers on disk
+          description: So that a view comes back at once after a restart.
+          type: boolean
+          default: true
+        disk_gigabytes:
+          title: Disk space in GB
+          description: 0 is 10 GB, and at most a quarter of the room that the disk has.
+          type: number
+          minimum: 0
+          default: 0
+        private:
+          title: Also from sources that need a token or credentials
+          description: They are not encrypted.
+          type: boolean
+          default: false

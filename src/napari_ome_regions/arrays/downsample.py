@@ -12,7 +12,7 @@ def halve(block: Block, axes: Sequence[int], *, labels: bool) -> Block:
     if not axes:
         return block
     if any(block.shape[axis] % 2 for axis in axes):
-        block = np.pad(block, [(0, size % 2 * (axis in axes)) for axis, size in enumerate(block.shape)], "edge")
+        block = np.pad(block, [(0, size % 2 if axis in axes else 0) for axis, size in enumerate(block.shape)], "edge")
     if labels or block.dtype.kind == "b":
         return block[tuple(slice(1, None, 2) if axis in axes else slice(None) for axis in range(block.ndim))].copy()
     whole = block.dtype.kind in "iu" and block.dtype.itemsize < 8

@@ -10,6 +10,7 @@ from napari_ome_regions.errors import ReadError
 from napari_ome_regions.storage.chunks.decoded import oldest_cached
 from napari_ome_regions.storage.chunks.source import ChunkSource, Index, IsUnchanged
 from napari_ome_regions.storage.loop import Cancel, map_bounded, run
+from napari_ome_regions.storage.stores.store import is_bulk
 
 _ARRAYS_AT_ONCE = 32
 
@@ -26,11 +27,13 @@ def sources_unchanged(voxels: Iterable[Voxels], cancel: Cancel | None = None) ->
     cached = oldest_cached(sources)
 
     async def watch(source: ChunkSource) -> tuple[ChunkSource, IsUnchanged]:
+        is_bulk.set(True)  # so that a rate limit is waited out
         if (is_unchanged := await source.watch(samples[source], cached.get(source.token, {}))) is None:
             raise ReadError(f"{source.address} has changed since it was opened. Open it again.")
         return source, is_unchanged
 
     async def check(watched: tuple[ChunkSource, IsUnchanged]) -> None:
+        is_bulk.set(True)
         source, is_unchanged = watched
         if not await is_unchanged():
             raise ReadError(

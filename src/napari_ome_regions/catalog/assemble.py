@@ -51,13 +51,6 @@ def _parse_with_zarr(document: Attributes, flavour: Flavour, fields: Fields, pro
     return parse_with_zarr(document, flavour, fields, problem)
 
 
-def _voxels_of(tree: Tree, array: StoredArray) -> ChunkedVoxels:
-    voxels = stored_voxels(tree.connection, array.node.path, array.layout)
-    # Exports keep away from this address, so for a store that the user brought it must be that on the drive.
-    voxels.source.address = tree.connection.local_address(array.node.path) or voxels.source.address
-    return voxels
-
-
 async def stored_levels(
     tree: Tree, node: Node, datasets: dict[str, Attributes], fields: Fields, *, attributes: bool
 ) -> list[StoredArray]:
@@ -113,7 +106,7 @@ async def build_pyramid(
         Level(
             array.name,
             level_grid,
-            _voxels_of(tree, array),
+            stored_voxels(tree.connection, array.node.path, array.layout),
             None if is_labels else name,
         )
         for array, level_grid in zip(arrays, geometry.grids, strict=True)

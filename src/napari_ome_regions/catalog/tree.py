@@ -14,7 +14,7 @@ from napari_ome_regions.formats.fields import MAX_DOCUMENT_BYTES, Attributes, pa
 from napari_ome_regions.formats.layout import ARRAY_DOCUMENTS, Flavour
 from napari_ome_regions.storage.address import is_within, join, resolve
 from napari_ome_regions.storage.loop import Shared, gather
-from napari_ome_regions.storage.stores.connection import BROUGHT_SCHEME, Connection
+from napari_ome_regions.storage.stores.connection import Connection
 from napari_ome_regions.storage.stores.store import Listing
 from napari_ome_regions.text import natural_order
 
@@ -163,7 +163,7 @@ class Tree:
     async def _consolidated_children(self, path: str) -> list[str] | None:
         """Consolidated metadata goes stale, so it only ever stands in for a listing, never for a node's own files."""
         tops = [self.path, *self._suffixed[::-1]]
-        if self.store.address.scheme == BROUGHT_SCHEME:  # its root is that of a container, whatever it is called
+        if self.store.address.is_brought:  # its root is that of a container, whatever it is called
             tops.append("")
         for top in dict.fromkeys(tops):
             if top not in self._consolidated:

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from napari_ome_regions.catalog.opening import prepare
@@ -43,8 +44,6 @@ def view(options: argparse.Namespace) -> None:
         raise TargetError(f"The folder of {options.screenshot} does not exist.")
     openings = [prepare(source, voxel_size=options.voxel_size) for source in options.sources]
     _check_display()
-    # For this process only: changing the setting itself would save it.
-    os.environ.setdefault("NAPARI_ASYNC", "1")
     scratch = tempfile.TemporaryDirectory()
     if options.screenshot:  # napari would save the size of this window among the user's settings
         os.environ["NAPARI_CONFIG"] = os.path.join(scratch.name, "settings.yaml")
@@ -53,23 +52,21 @@ def view(options: argparse.Namespace) -> None:
     from qtpy.QtWidgets import QApplication
 
     from napari_ome_regions.demo.store import demo_opening
-    from napari_ome_regions.viewer.show import Stage, add_layers
-    from napari_ome_regions.viewer.streaming.streamer import PLUGIN, session_of
+    from napari_ome_regions.viewer.plugin.opener import open_in_background
+    from napari_ome_regions.viewer.plugin.settings import PLUGIN
+    from napari_ome_regions.viewer.windows import services_of
 
-    openings = openings or [demo_opening()]
-    layers = [Stage(None).layers(opening) for opening in openings]  # reads, so before there is a window to freeze
+    openings = [replace(opening, more=True) for opening in openings or [demo_opening()]]  # so that the dock lists it
     viewer = napari.Viewer(title="ome-regions")
     try:
         if get_settings().application.window_size is None:
             viewer.window.resize(1500, 900)
-        _, picker = viewer.window.add_plugin_dock_widget(PLUGIN, "Container", tabify=True)
+        _, container = viewer.window.add_plugin_dock_widget(PLUGIN, "Container", tabify=True)
         viewer.window.add_plugin_dock_widget(PLUGIN, "Region", tabify=True)
-        picker.bring_to_front()
+        container.bring_to_front()
         QApplication.processEvents()
-        for opening, its_layers in zip(openings, layers, strict=True):
-            add_layers(viewer, opening, its_layers)
-            remark(opening.notices)
-        picker.browse(openings[0].container)
+        open_in_background(viewer, lambda task: openings)
+        remark(notice for opening in openings for notice in opening.notices)
         if not options.screenshot:
             gc.freeze()  # or each full garbage collection would stop the window to go through all of napari
             napari.run()
@@ -78,9 +75,9 @@ def view(options: argparse.Namespace) -> None:
         while calm < 10 and time.monotonic() < deadline:
             QApplication.processEvents()
             time.sleep(0.02)
-            calm = 0 if session_of(viewer).is_busy or picker.is_busy else calm + 1
+            calm = 0 if services_of(viewer).is_busy or container.is_busy else calm + 1
         viewer.screenshot(options.screenshot, canvas_only=False, flash=False)
-        if failure := session_of(viewer).failure:
+        if failure := services_of(viewer).failure:
             raise failure
         if calm < 10:
             raise OmeRegionsError(f"The view was still loading after {_SCREENSHOT_SECONDS} s; the picture shows that.")

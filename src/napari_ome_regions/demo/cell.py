@@ -72,7 +72,8 @@ def organelles() -> tuple[Body, ...]:
                 shape = {"mito": (0.2, 0.2, 0.55), "er": (0.3, 0.05, 0.6), "ld": (0.17,) * 3, "ves": (0.065,) * 3}[kind]
                 around = np.arctan2(y - NUCLEUS.centre[1], x - NUCLEUS.centre[2]) + np.pi / 2
                 radii = (size * shape[0], size * shape[1], size * shape[2])
-                body = Body(kind, (z, y, x), radii, around + random.normal(0, 0.3), -0.25 * (kind in ("mito", "er")))
+                bend = -0.25 if kind in ("mito", "er") else 0
+                body = Body(kind, (z, y, x), radii, around + random.normal(0, 0.3), bend)
                 if _is_free(body, bodies):
                     bodies.append(body)
                     break

@@ -62,6 +62,9 @@ def check_target(
             or (path.exists() and any(path.samefile(item) for item in source.parents))
         ):
             raise TargetError(f"{path} is, holds or lies inside the source {source}. Choose a place outside it.")
+    # A session does not say where its repository lies, so none is written into.
+    if repository := next(filter(_is_icechunk_repository, lineage), None):
+        raise TargetError(f"{path} is or lies inside the Icechunk repository {repository}. Choose a place outside it.")
     if path.exists() and not overwrite:
         raise TargetExistsError(f"{path} exists. Choose another name, or overwrite it.")
     if path.exists() and not is_ours(path) and not _is_empty_folder(path):
@@ -70,6 +73,12 @@ def check_target(
             "overwritten. Choose another name, or delete it yourself."
         )
     return path
+
+
+def _is_icechunk_repository(folder: Path) -> bool:
+    """Its branches are under `refs` in version 1, and in `repo` from version 2."""
+    branches = (folder / "refs/branch.main", folder / "repo")
+    return os.path.isdir(folder / "snapshots") and (os.path.isdir(branches[0]) or os.path.isfile(branches[1]))
 
 
 def _is_empty_folder(path: Path) -> bool:

@@ -196,6 +196,15 @@ class Pyramid:
             TakeChannel(number), axes=axes, levels=tuple(levels), channels=self.channels[number : number + 1]
         )
 
+    def with_axes(self, axes: Sequence[str]) -> Pyramid:
+        """The same voxels in the same places, with their axes in this order."""
+        order = [self.grid.axes.index(axis) for axis in axes]
+        levels = tuple(
+            level.but(grid=level.grid.pick(axes), voxels=level.voxels.view(level.voxels.whole, order))
+            for level in self.levels
+        )
+        return replace(self, levels=levels, axes=tuple(self.axes[i] for i in order))
+
     def with_type(self, dtype: np.dtype[Any]) -> Pyramid:
         return replace(self, levels=tuple(level.but(voxels=Converted(level.voxels, dtype)) for level in self.levels))
 

@@ -78,6 +78,9 @@ class Loaded:
 class Replaced:
     """The voxels are no longer those of the source: something else was computed from them, or put in their place."""
 
+    name: str
+    """What holds them now."""
+
 
 Step = AsKind | WithVoxelSize | FitToImage | Move | TakeChannel | Crop | OnGridsOf | Loaded | Replaced
 S = TypeVar("S", bound=Step)

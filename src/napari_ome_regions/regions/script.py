@@ -26,6 +26,8 @@ def _expression(pyramid: Pyramid, recipe: Recipe, whole_image: str | None = None
     """Python that makes a pyramid by `recipe`. Labels without geometry take it from `whole_image`, if given."""
     if recipe.source.address is None or recipe.last(Replaced):
         raise SourceError(f"{pyramid.name} holds voxels that are not stored anywhere. Save it, and open that instead.")
+    if recipe.source.address.is_brought:
+        raise SourceError(f"{pyramid.name} came from a zarr store without an address, which a script cannot open.")
     text = f"omr.open_pyramid({str(recipe.source.address)!r})"
     for step in recipe.steps:
         match step:

@@ -12,6 +12,8 @@ from urllib.request import url2pathname
 
 from napari_ome_regions.errors import SourceError
 
+BROUGHT_SCHEME = "zarr-store"
+
 _URL = re.compile(r"(?P<scheme>[a-zA-Z][a-zA-Z0-9+.-]+)://(?P<rest>.*)", re.DOTALL)
 _AWS_HOST = re.compile(r"(?:(?P<bucket>.+)\.)?(?P<host>s3(?:[.-][a-z0-9-]+){0,2}\.amazonaws\.com)")
 _NOT_A_NAME = re.compile(r"^[a-zA-Z]:$|[\0\ud800-\udc7f\udd00-\udfff]")
@@ -54,6 +56,11 @@ class Address:
     @property
     def is_local(self) -> bool:
         return self.scheme == "file"
+
+    @property
+    def is_brought(self) -> bool:
+        """Whether it only names a zarr store that the user brought, and so cannot be opened from text."""
+        return self.scheme == BROUGHT_SCHEME
 
     @property
     def name(self) -> str:

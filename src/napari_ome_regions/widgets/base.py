@@ -1,48 +1,17 @@
-"""What both docks are built on: work off the GUI thread, and text that stays text."""
+"""What both docks are built on: their tasks, and text that stays text."""
 
 from __future__ import annotations
 
-import atexit
-import queue
-import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
-from qtpy.QtCore import QEvent, Qt, QTimer
+from qtpy.QtCore import QEvent, Qt
 from qtpy.QtWidgets import QDockWidget, QHBoxLayout, QLabel, QSizePolicy, QWidget
 
-from napari_ome_regions.errors import CancelledError, OmeRegionsError
-from napari_ome_regions.storage.loop import Cancel
+from napari_ome_regions.errors import OmeRegionsError
 from napari_ome_regions.text import plain
 from napari_ome_regions.viewer.navigation.world import unwrapped
-
-T = TypeVar("T")
-
-_running: dict[threading.Thread, Cancel] = {}
-
-
-@atexit.register
-def _stop_all() -> None:
-    """Gives a save that is under way the time to remove what it has written."""
-    for cancel in list(_running.values()):
-        cancel.cancel()
-    for thread in list(_running):
-        thread.join(1.5)
-
-
-class Task(Cancel):
-    """Handed to background work, which reports back through `post`. Nothing of a cancelled task reaches the GUI."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.inbox: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
-        self.share = 0.0
-
-    def post(self, call: Callable[[], object]) -> None:
-        self.inbox.put(call)
-
-    def report(self, share: float) -> None:
-        self.share = share
+from napari_ome_regions.viewer.tasks import Tasks
 
 
 class Message(QLabel):
@@ -80,11 +49,8 @@ class Dock(QWidget):
         super().__init__()
         self.viewer = unwrapped(viewer)
         self.status = Message()
-        self.tasks: dict[object, Task] = {}
+        self.tasks = Tasks(self.on_error, self.on_tasks_changed)
         self._connections: list[tuple[Any, Callable[..., None]]] = []
-        self._poll = QTimer(self)
-        self._poll.setInterval(10)
-        self._poll.timeout.connect(self._deliver)
         tasks, connections = self.tasks, self._connections
         self.destroyed.connect(lambda *_: _release(tasks, connections))
 
@@ -111,55 +77,7 @@ class Dock(QWidget):
 
     @property
     def is_busy(self) -> bool:
-        return bool(self.tasks)
-
-    def start(self, name: object, work: Callable[[Task], T], done: Callable[[T], object]) -> None:
-        """Run `work` on a thread, and then `done` here. An earlier task of that name is cancelled."""
-        self.stop(name)
-        task = self.tasks[name] = Task()
-
-        def finish(call: Callable[[], object]) -> None:
-            del self.tasks[name]
-            try:
-                call()
-            except OmeRegionsError as error:
-                self.on_error(error)
-            finally:
-                self.on_tasks_changed()
-
-        def run() -> None:
-            try:
-                result = work(task)
-                task.post(lambda: finish(lambda: done(result)))
-            except CancelledError:
-                pass
-            except Exception as error:
-                task.post(lambda failure=error: finish(lambda: _raise(failure)))  # type: ignore[misc]
-            finally:
-                del _running[threading.current_thread()]
-
-        thread = threading.Thread(target=run, name="ome-regions-task", daemon=True)
-        _running[thread] = task
-        thread.start()
-        self._poll.start()
-        self.on_tasks_changed()
-
-    def stop(self, name: object) -> None:
-        if task := self.tasks.pop(name, None):
-            task.cancel()
-            self.on_tasks_changed()
-
-    def stop_all(self) -> None:
-        for name in list(self.tasks):
-            self.stop(name)
-
-    def _deliver(self) -> None:
-        for task in list(self.tasks.values()):
-            for _ in range(min(task.inbox.qsize(), 200)):
-                if not task.cancelled and not task.inbox.empty():
-                    task.inbox.get()()
-        if not self.tasks:
-            self._poll.stop()
+        return bool(self.tasks.running)
 
     def on_error(self, error: OmeRegionsError) -> None:
         self.status.say(error, error=True)
@@ -168,13 +86,8 @@ class Dock(QWidget):
         """A task began or ended."""
 
 
-def _raise(error: Exception) -> None:
-    raise error
-
-
-def _release(tasks: dict[object, Task], connections: list[tuple[Any, Callable[..., None]]]) -> None:
-    while tasks:
-        tasks.popitem()[1].cancel()
+def _release(tasks: Tasks, connections: list[tuple[Any, Callable[..., None]]]) -> None:
+    tasks.abandon()
     while connections:
         event, callback = connections.pop()
         event.disconnect(callback)

@@ -79,7 +79,8 @@ async def _open(tree: Tree, node: Node, classes: Sequence[str], *, outline: bool
         for name in occupied:
             member = members[name]
             source = member.levels[level_for([item.grid for item in member.levels], level.grid)]
-            masks.append(ClassMask(values[name], source.on(level.grid).voxels, member.legend.unknown))
+            unknown = member.legend.unknown
+            masks.append(ClassMask(values[name], source.on(level.grid, outside=unknown or 0).voxels, unknown))
         dtype = np.min_scalar_type(max(cellmap.UNKNOWN, *values.values()))
         return level.but(voxels=Composed(masks, level.voxels, dtype, cellmap.UNKNOWN))
 

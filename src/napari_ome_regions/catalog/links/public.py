@@ -55,6 +55,8 @@ def public_source(pyramid: Pyramid, cancel: Cancel | None) -> PublicSource | str
     steps = [step for step in pyramid.recipe.steps if not isinstance(step, Crop) or step.region.spans]
     if address is None or address.is_local or any(isinstance(step, Crop) for step in steps):
         return "it is local or cut"
+    if address.is_brought:
+        return "it came from a zarr store without an address"
     if not all(isinstance(step, _KEEPS_VOXELS) for step in steps) or pyramid.levels[0].is_changed:
         return _CHANGED
     if (array := stored_array(pyramid.levels[0].voxels)) is None:
@@ -76,7 +78,7 @@ def public_source(pyramid: Pyramid, cancel: Cancel | None) -> PublicSource | str
 
 
 async def _source(tree: Tree, server: str, stored: Pyramid, finest: str) -> PublicSource:
-    # Neuroglancer knows pyramids, not crops: it gets the crop's `all`, which stands for the crop in our picker.
+    # Neuroglancer knows pyramids, not crops: it gets the crop's `all`, which stands for the crop in the Container dock.
     path = tree.path
     if stored.kind == "crop" and stored.format and is_within(finest, join(path, "all")):
         path = join(path, "all")

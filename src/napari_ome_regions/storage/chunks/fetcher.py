@@ -22,7 +22,7 @@ from napari_ome_regions.storage.chunks.source import Chunk, ChunkSource, ChunkSt
 from napari_ome_regions.storage.loop import event_loop
 from napari_ome_regions.storage.stores.store import is_bulk
 
-__all__ = ["Claim", "Urgency", "claim", "give_way"]
+__all__ = ["Claim", "Urgency", "claim", "give_way", "pause"]
 
 _GIVE_WAY_SECONDS = 0.007
 
@@ -34,15 +34,20 @@ class _Fetcher:
         self._lanes: dict[Hashable, Lane] = {}
         self._loop = event_loop()
         self._resume = threading.Event()
+        self._resume.set()
 
     def give_way(self) -> None:
         lanes = list(self._lanes.values())
-        if any(lane.running for lane in lanes) and not any(lane.awaited for lane in lanes) and self._resume.is_set():
-            self._resume.clear()
-            self._loop.call_soon_threadsafe(self._rest)
+        if any(lane.running for lane in lanes) and not any(lane.awaited for lane in lanes):
+            self.pause(_GIVE_WAY_SECONDS)
 
-    def _rest(self) -> None:
-        self._resume.wait(_GIVE_WAY_SECONDS)
+    def pause(self, seconds: float) -> None:
+        if self._resume.is_set():
+            self._resume.clear()
+            self._loop.call_soon_threadsafe(self._rest, seconds)
+
+    def _rest(self, seconds: float) -> None:
+        self._resume.wait(seconds)
         self._resume.set()
 
     def _lane(self, chunks: ChunkSource) -> Lane:
@@ -51,7 +56,8 @@ class _Fetcher:
     def enqueue(self, claim: Claim, indexes: Sequence[Index]) -> list[tuple[Index, Chunk]]:
         """Queue the chunks, except those that have reached the cache by now, which are returned."""
         chunks, lane, arrived = claim.chunks, self._lane(claim.chunks), []
-        self._resume.set()
+        if claim.deliver:  # someone waits
+            self._resume.set()
         with self._lock:
             for index in dict.fromkeys(indexes):
                 key = chunks.token, index
@@ -105,6 +111,7 @@ class _Fetcher:
                 self._drop_unwanted(lane)
             for batch in lane.next_batches():
                 batch.task = self._loop.create_task(self._load(lane, batch))
+            lane.refuse_awaited()
             if lane.timer:
                 lane.timer.cancel()
             lane.timer = self._loop.call_later(lane.delay, self._pump, lane) if lane.delay < math.inf else None
@@ -198,6 +205,11 @@ def give_way() -> None:
     It shares the interpreter with the GUI, and fetching ahead would otherwise double the time of a slice.
     """
     _fetcher().give_way()
+
+
+def pause(seconds: float) -> None:
+    """Hold up the I/O thread, whatever it is loading, until someone reads what has not come yet."""
+    _fetcher().pause(seconds)
 
 
 def claim(

@@ -29,7 +29,7 @@ from napari_ome_regions.storage.chunks.witnesses import Witnesses
 from napari_ome_regions.storage.loop import Shared
 from napari_ome_regions.storage.stores.connection import Connection
 from napari_ome_regions.storage.stores.local import LocalStore
-from napari_ome_regions.storage.stores.store import MAX_READ_BYTES, Part, Reply, Store
+from napari_ome_regions.storage.stores.store import MAX_READ_BYTES, Part, Reply, Store, enough_share
 from napari_ome_regions.storage.stores.whole_files import whole_files
 from napari_ome_regions.storage.stores.zip import ZipStore
 
@@ -72,7 +72,7 @@ class FileChunks(ChunkSource):
     def __init__(self, connection: Connection, path: str, encoding: Encoding) -> None:
         self.connection, self.path, self.encoding = connection, path, encoding
         self.store = store = connection.store
-        self.address = store.address.at(path)
+        self.address = connection.local_address(path) or store.address.at(path)
         self.token = f"{store.token}/{path}"
         self.nbytes = encoding.chunk_bytes
         self.slots = math.ceil(self.nbytes / 2**20)
@@ -87,6 +87,8 @@ class FileChunks(ChunkSource):
         self._streamed = encoding if isinstance(encoding, StreamedEncoding) and _serves_pieces(store) else None
         self.depth_axis = self._streamed.depth_axis if self._streamed else None
         self._can_resume = True
+        self._back_at = -math.inf
+        """When the array was first seen again after it had been gone."""
         self._suspects: set[Index] = set()
         """Chunks that were damaged. Their starts alone might pass for sound."""
 
@@ -154,11 +156,14 @@ class FileChunks(ChunkSource):
 
     def _stop(self, want: Want, size: int | None = None) -> int | None:
         """How many of a chunk's `size` stored bytes to have after this request. None for all."""
+        share, stored = self._share(want), size or self._sizes.large
+        return stop_for(want, share, stored, self._link) if share < 1 and is_worth_cutting(stored) else None
+
+    def _share(self, want: Want) -> float:
+        """How much of a chunk has to be read."""
         if want.depth is None or not self._streamed or not self._can_resume or want.index in self._suspects:
-            return None
-        if not is_worth_cutting(stored := size or self._sizes.large):
-            return None
-        return stop_for(want, self._streamed.share_for(want.depth), stored, self._link)
+            return 1
+        return self._streamed.share_for(want.depth)
 
     def _decode(
         self, key: str, want: Want, piece: bytes | memoryview, size: int | None, version: str | None
@@ -188,6 +193,7 @@ class FileChunks(ChunkSource):
     async def load_wanted(self, wants: Sequence[Want], emit: EmitOutcome, vacate: Callable[[], None]) -> None:
         damaged: dict[Index, CorruptDataError] = {}
         absent: list[Index] = []
+        asked_at = time.monotonic()
 
         def sort(index: Index, outcome: Outcome) -> None:
             if isinstance(outcome, CorruptDataError):
@@ -211,15 +217,22 @@ class FileChunks(ChunkSource):
         if absent:
             vacate()
             if not self.encoding.chunks_per_file:  # shards check when they read their index
-                await self._check_source()
+                if not await self._is_really_absent(asked_at):
+                    return await self.load_wanted([Want(index) for index in absent], emit, vacate)
                 self._witnesses.note(self._key(absent[0], self._separators[0]), None, None)
             for index in absent:
                 emit(index, ABSENT)
 
-    async def _check_source(self) -> None:
-        """Every chunk of an unplugged drive is absent, and must not be taken for the fill value."""
+    async def _is_really_absent(self, asked_at: float) -> bool:
+        """Every chunk of an unplugged drive is absent, and must not be taken for the fill value.
+
+        False if the array is back now, but may have been away for reads that began at `asked_at`.
+        """
         if await self._checks.get_fresh(None, lambda: self.store.get(self._document)) is None:
+            self._back_at = math.inf
             raise ReadError(f"{self.store.name(self.path)} is no longer there. Was it moved, or its drive unplugged?")
+        self._back_at = min(self._back_at, time.monotonic())
+        return asked_at >= self._back_at
 
     async def watch(self, indexes: Sequence[Index], cached: Mapping[Index, Chunk]) -> IsUnchanged | None:
         files = {self._key(self._file(index), separator) for index in indexes for separator in self._separators}
@@ -263,6 +276,8 @@ class FileChunks(ChunkSource):
                 absent.append(want)
                 return
             self._separators = (separator,)
+            if reply.is_short:
+                part = Part(0, len(reply.data))
             size = reply.size if part else len(reply.data)
             if size is None:
                 self._can_resume = False
@@ -276,5 +291,10 @@ class FileChunks(ChunkSource):
         if fresh:
             for key, _ in reads:
                 self.store.forget(key)
-        await self._get_each(reads, min(2 * self.nbytes + 2**20, MAX_READ_BYTES), use)
+        # An earlier run has guessed other lengths, and what it has left on the disk would never be quite enough.
+        before = enough_share.set(max(map(self._share, wants)))
+        try:
+            await self._get_each(reads, min(2 * self.nbytes + 2**20, MAX_READ_BYTES), use)
+        finally:
+            enough_share.reset(before)
         return absent

@@ -103,6 +103,15 @@ class Lane:
             else:
                 self.claims.remove(claim)
 
+    def refuse_awaited(self) -> None:
+        """A job that sits out a rate limit keeps its slots and its chunks, and nobody should wait for those."""
+        if self.awaited and any(batch.urgency == Urgency.BULK for batch in self.running):
+            self.delay = min(self.delay, 1)
+            for claim in self._ranks:
+                if claim.urgency < Urgency.BULK and not claim.error and (error := claim.chunks.refusal()):
+                    claim.error = error
+                    claim.done.set()
+
     def _link_has_room(self, claim: Claim, *, is_first: bool) -> bool:
         chunks = claim.chunks
         if claim.urgency not in _PACED or (nbytes := _wire_bytes(claim, claim.queue[0])) < _LIGHT_BYTES:

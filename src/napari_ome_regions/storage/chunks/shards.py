@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
@@ -124,6 +125,7 @@ class ShardedChunks(FileChunks):
         return self._decode(key, piece.want, data, piece.size, reply.version)
 
     async def _read_index(self, key: str) -> tuple[Chunk, str | None]:
+        asked_at = time.monotonic()
         reply = await self.store.get(key, Part(*self.encoding.index_part))
         try:
             entry = (ABSENT, None) if reply is None else (self.encoding.decode_index(reply.data), reply.version)
@@ -131,7 +133,8 @@ class ShardedChunks(FileChunks):
             self.store.forget(key)
             raise CorruptDataError(f"The index of the shard {self.store.name(key)} is damaged: {error}.") from None
         if reply is None:
-            await self._check_source()
+            if not await self._is_really_absent(asked_at):
+                return await self._read_index(key)
             self._witnesses.note(key, Part(*self.encoding.index_part), None)
         _shard_indexes.put((self.token, key), entry, entry[0].nbytes)
         return entry

@@ -47,8 +47,8 @@ def local_place(store: ZarrStore) -> LocalPlace | None:
 
 
 def _fsspec_folder(system: object, path: str) -> str | None:
-    from fsspec.implementations.dirfs import DirFileSystem  # type: ignore[import-untyped]
-    from fsspec.implementations.local import LocalFileSystem  # type: ignore[import-untyped]
+    from fsspec.implementations.dirfs import DirFileSystem
+    from fsspec.implementations.local import LocalFileSystem
 
     if isinstance(system, LocalFileSystem):
         return path or "/"

@@ -42,6 +42,7 @@ Authorize = Callable[[URL], Awaitable[Mapping[str, str]]]
 """Gives the secret headers for a URL."""
 
 
+@functools.lru_cache(256)
 def is_metadata_host(host: str) -> bool:
     """Whether `host` is where cloud machines hand out their credentials."""
     with contextlib.suppress(ValueError):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from napari_ome_regions.errors import SourceError
-from napari_ome_regions.storage.address import Address
+from napari_ome_regions.storage.address import BROUGHT_SCHEME, Address
 from napari_ome_regions.storage.stores.access import Access
 from napari_ome_regions.storage.stores.local import LocalStore
 from napari_ome_regions.storage.stores.store import Store
@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 S = TypeVar("S", bound=Store)
 ZarrObject: TypeAlias = "ZarrStore | StorePath | zarr.Group | zarr.Array[Any]"
 
-BROUGHT_SCHEME = "zarr-store"
-"""Of the addresses in a zarr-python store that the user brought. They name it, but cannot open it again."""
 
 _open: weakref.WeakValueDictionary[str, Store] = weakref.WeakValueDictionary()
 
@@ -40,7 +38,7 @@ class Connection:
     def __reduce__(self) -> tuple[object, tuple[object, ...]]:
         access = self.access
         if self.address.scheme == "s3":
-            access = replace(access, endpoint_url=access.endpoint())
+            access = replace(access, endpoint_url=access.endpoint(self.address))
         return connect, (self.address, access, self.store.token)
 
     def __deepcopy__(self, memo: object) -> Connection:
@@ -110,7 +108,7 @@ def _make_store(address: Address, access: Access) -> Store:
 
 
 def _plain_store(address: Address, access: Access) -> Store:
-    if address.scheme == BROUGHT_SCHEME:
+    if address.is_brought:
         raise SourceError(f"{address} lies in a zarr store that has no address. Pass the store itself.")
     if address.is_local:
         return LocalStore(address)

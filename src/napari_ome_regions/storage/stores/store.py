@@ -21,6 +21,9 @@ MAX_LISTED = 200_000
 is_bulk: ContextVar[bool] = ContextVar("is_bulk", default=False)
 """Whether the running read is for a job such as Save, and not for someone who is browsing."""
 
+enough_share: ContextVar[float] = ContextVar("enough_share", default=1)
+"""The share of a file that the running read needs. A cache that has so much of its start may give no more."""
+
 
 def is_document(key: str) -> bool:
     """Whether a file is metadata, as opposed to chunks."""
@@ -45,6 +48,8 @@ class Reply(NamedTuple):
     """Differs whenever the file does; None where the store cannot promise that."""
     size: int | None = None
     """Of the whole file, where known."""
+    is_short: bool = False
+    """It is the start of what was asked for; see `enough_share`."""
 
 
 @dataclass(frozen=True)

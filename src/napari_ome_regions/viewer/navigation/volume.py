@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from napari.layers import Labels
+
 from napari_ome_regions.formats.cellmap import FILLERS
-from napari_ome_regions.viewer.layers.build import shown_by
 from napari_ome_regions.viewer.layers.colours import label_colormap
+from napari_ome_regions.viewer.layers.origin import provenance_in
 
 
 class VolumeView:
@@ -23,11 +25,11 @@ class VolumeView:
         for layer in viewer.layers:
             self._set(layer, "visible", layer in layers and layer.visible)
         for layer in layers:
-            shown = shown_by(layer)
-            if shown is None or shown.pyramid.is_labels:
+            if isinstance(layer, Labels):
+                origin = provenance_in(layer.metadata)
                 self._set(layer, "opacity", 1.0)
                 # Classes that fill all space would make the region a solid block.
-                legend = shown.pyramid.legend if shown else None
+                legend = origin.pyramid.legend if origin else None
                 clear = (
                     {value: (0, 0, 0, 0) for value, name in legend.names.items() if name in FILLERS} if legend else {}
                 )

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from napari_ome_regions.geometry.region import SPACE, Region
 from napari_ome_regions.pyramids.pyramid import Pyramid
-from napari_ome_regions.viewer.layers.build import LengthUnit, Shown, shown_by
-from napari_ome_regions.viewer.layers.current import current_pyramid
+from napari_ome_regions.viewer.layers.ours import our_layers
+
+
+@dataclass(frozen=True)
+class LengthUnit:
+    name: str = "micrometer"
+    micrometres: float = 1.0
 
 
 def unwrapped(viewer: Any) -> Any:
     """napari hands docks a proxy of the viewer."""
     return getattr(viewer, "__wrapped__", viewer)
-
-
-def our_layers(viewer: Any) -> Iterator[tuple[Any, Shown]]:
-    return ((layer, shown) for layer in viewer.layers if (shown := shown_by(layer)))
 
 
 def length_of(unit: Any) -> LengthUnit | None:
@@ -38,7 +38,7 @@ def world_unit(viewer: Any) -> LengthUnit:
 def space_axes(viewer: Any) -> dict[str, int]:
     """The number of each space axis in the viewer."""
     ndim = viewer.dims.ndim
-    fullest = max((tuple(shown.grid.space) for _, shown in our_layers(viewer)), key=len, default=SPACE[-ndim:])
+    fullest = max((tuple(origin.grid.space) for _, origin in our_layers(viewer)), key=len, default=SPACE[-ndim:])
     return {axis: ndim - len(fullest) + n for n, axis in enumerate(fullest)}
 
 
@@ -71,6 +71,19 @@ def visible_region(viewer: Any) -> Region:
     return Region(**spans)
 
 
+def plane(viewer: Any) -> tuple[str, str]:
+    """The axes that run down and across the canvas."""
+    names = {i: axis for axis, i in space_axes(viewer).items()}
+    down, across = viewer.dims.displayed[-2:]
+    return (names[down], names[across]) if down in names and across in names else ("y", "x")
+
+
+def show_plane(viewer: Any, axes: tuple[str, str]) -> None:
+    numbers = [number for axis in axes if (number := space_axes(viewer).get(axis)) is not None]
+    if len(numbers) == 2:
+        viewer.dims.order = (*(i for i in range(viewer.dims.ndim) if i not in numbers), *numbers)
+
+
 def go_to(viewer: Any, where: Mapping[str, float], pixel_size: float | None = None) -> None:
     """Put the slice and the middle of the canvas at a position in µm, with `pixel_size` µm to a screen pixel."""
     unit, camera = world_unit(viewer).micrometres, viewer.scene.camera
@@ -97,13 +110,9 @@ def look_at_pyramid(viewer: Any, pyramid: Pyramid) -> None:
 
 
 def layer_region(viewer: Any, layer: Any) -> Region:
-    """The box that any layer covers."""
-    if shown_by(layer):
-        return current_pyramid(layer).region
+    """The box that a layer of points or shapes covers."""
     unit = (length_of(layer.units[-1]) or world_unit(viewer)).micrometres
-    extent = layer.extent
-    # Images reach half a voxel beyond their outermost centres.
-    low, high = extent.world + np.outer((-0.5, 0.5), extent.step) * hasattr(layer, "level_shapes")
+    low, high = layer.extent.world
     axes = {axis: i - viewer.dims.ndim for axis, i in space_axes(viewer).items()}
     return Region(
         **{a: (low[i] * unit, high[i] * unit) for a, i in axes.items() if -i <= layer.ndim and low[i] < high[i]}

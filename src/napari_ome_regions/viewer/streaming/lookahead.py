@@ -1,172 +1,155 @@
-"""Asking for chunks before napari does: for all visible layers at once, and for where the user is heading.
-
-napari slices its layers one after another, so the tile that each will want is worked out here from the camera.
-A wrong guess costs time, never pixels.
-"""
+"""What is wanted next: a coarse picture, then the view of every visible layer, then where the user is heading."""
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 import time
+import weakref
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from napari_ome_regions.arrays.voxels import TouchedChunks, Voxels
-from napari_ome_regions.storage.chunks.decoded import cache, is_cached
-from napari_ome_regions.storage.chunks.fetcher import Claim, Urgency, claim
-from napari_ome_regions.storage.chunks.source import Chunk, Index
-from napari_ome_regions.viewer.navigation.world import length_of, our_layers, view_box, world_unit
-from napari_ome_regions.viewer.streaming.stream import Screen
+from napari_ome_regions.arrays.voxels import TouchedChunks
+from napari_ome_regions.errors import CorruptDataError
+from napari_ome_regions.storage.chunks.decoded import cache
+from napari_ome_regions.storage.chunks.fetcher import Claim, Urgency
+from napari_ome_regions.storage.chunks.source import Index
+from napari_ome_regions.viewer.layers.ours import streamed_layers
+from napari_ome_regions.viewer.navigation.world import view_box
+from napari_ome_regions.viewer.streaming.prediction import Prediction, predict
+from napari_ome_regions.viewer.streaming.tile import centre_first
 
 FETCH_RATIO = 2.8
 """All that is fetched stays below this many times the bytes of the chunks that were shown."""
+_COARSE_SHARE, _COARSE_BYTES = 1 / 16, 2**22
+"""What a coarse picture may cost: of the view that it stands in for, and at most. 100 Mbit/s bring that in 0.3 s."""
 _SECONDS_AHEAD = 1.5
 _SLABS_AHEAD = 3
 _RING = 0.25
 """The width of the ring around the view, as a share of the view."""
 
-
-@dataclass(frozen=True)
-class Tile:
-    """What napari will read of one layer."""
-
-    screen: Screen
-    level: int
-    spans: dict[int, range]
-    """Along the layer's displayed axes, at that level."""
-    point: dict[int, float]
-    """Along its other axes, in voxels of level 0."""
-    steps: dict[int, float]
-    """The user's last move along each of the layer's axes, in voxels of level 0."""
-
-    def needs(
-        self, point: dict[int, float] | None = None, spans: dict[int, range] | None = None
-    ) -> list[TouchedChunks]:
-        """For the tile and its thumbnail; perhaps moved to `point`, or widened to `spans`."""
-        coarsest = len(self.screen.levels) - 1
-        whole = {axis: range(self.screen.levels[coarsest].shape[axis]) for axis in self.spans}
-        reads = {coarsest: whole} if spans is None else {}
-        found = []
-        for level, along in (reads | {self.level: spans or self.spans}).items():
-            if picks := self._picks(self.screen.levels[level], point or self.point, along):
-                needs = list(self.screen.levels[level].touched(picks))
-                if sum(need.nbytes for need in needs) <= min(self.screen.budgets[level], cache.limit // 2):
-                    found += needs
-        return found
-
-    def _picks(self, voxels: Voxels, point: dict[int, float], spans: dict[int, range]) -> list[range] | None:
-        finest = self.screen.levels[0].shape
-        picks = {axis: range(max(span.start, 0), min(span.stop, voxels.shape[axis])) for axis, span in spans.items()}
-        for axis, at in point.items():
-            if not 0 <= round(at) < finest[axis]:
-                return None
-            index = round(min(max(at * voxels.shape[axis] / finest[axis], 0), voxels.shape[axis] - 1))
-            picks[axis] = range(index, index + 1)
-        return [picks[axis] for axis in range(len(finest))] if all(picks.values()) else None
+Wanted = list[tuple[TouchedChunks, list[Index]]]
 
 
-def _level_for_view(shapes: Sequence[Sequence[int]], wanted: Sequence[float], canvas: Sequence[float]) -> int:
-    """napari shows the coarsest level that still has a voxel for each screen pixel."""
-    factors = np.divide(shapes[0], shapes)
-    counts = np.greater(wanted, canvas) & (factors > 1).any(axis=0)
-    enough = np.flatnonzero((np.divide(wanted, factors) > canvas)[:, counts].all(axis=1))
-    return int(enough[-1]) if counts.any() and enough.size else 0
+def _missing_bytes(touched: Sequence[TouchedChunks]) -> int:
+    return sum(len(chunks.missing()) * chunks.source.nbytes for chunks in touched)
 
 
-def _signature(needs: Sequence[TouchedChunks]) -> Hashable:
-    return tuple((need.source.token, *map(tuple, need.along)) for need in needs)
+def _add(known: set[tuple[str, Index]], chunks: TouchedChunks, indexes: Sequence[Index]) -> int:
+    """Add chunks to a set, and return the bytes of those that are new to it."""
+    before = len(known)
+    known.update((chunks.source.token, index) for index in indexes)
+    return (len(known) - before) * chunks.source.nbytes
+
+
+def _coarse_picture(view: Prediction) -> list[TouchedChunks]:
+    """The finest level that costs little beside the view itself, or else the cheapest, if that saves enough."""
+    cost = _missing_bytes(view.touched())
+    levels = [n for n, level in enumerate(view.stream.levels) if n > view.level and level.is_stored]
+    options = []
+    for level in levels if cost else ():
+        options.append(view.at_level(level).touched())
+        if _missing_bytes(options[-1]) <= min(cost * _COARSE_SHARE, _COARSE_BYTES):
+            return options[-1]
+    cheapest = min(options, key=_missing_bytes, default=[])
+    return cheapest if _missing_bytes(cheapest) <= cost / 4 else []
 
 
 class Lookahead:
+    """Used only on the GUI thread."""
+
     def __init__(self) -> None:
-        self._claims: dict[Urgency, tuple[Hashable, list[Claim]]] = {}
+        self._claims: dict[Urgency, list[Claim]] = {Urgency.VISIBLE: [], Urgency.AHEAD: []}
+        self._told: weakref.WeakSet[Claim] = weakref.WeakSet()
         self._state: object = None
-        self._tiles: list[Tile] = []
+        self._ahead: Hashable = None
+        self._views: list[Prediction] = []
         self._where: list[float] = []
         self._move: dict[int, float] = {}
         self._repeated = False
         self._moved_at, self._interval = 0.0, 1.0
         self._shown: set[tuple[str, Index]] = set()
+        self._paid: set[tuple[str, Index]] = set()
         self._credit = 0.0
-        self.coming: list[Any] = []
-        """Hidden layers that count as visible."""
 
-    @property
-    def is_loading(self) -> bool:
-        return any(not held.done.is_set() for held in self._claims.get(Urgency.VISIBLE, (None, ()))[1])
+    def is_fetching(self, urgency: Urgency) -> bool:
+        return not all(claim.done.is_set() for claim in self._claims[urgency])
+
+    def take_damage(self) -> bool:
+        """Whether a chunk has turned out damaged now that it is whole. Its start may be on the canvas."""
+        claims = self._claims[Urgency.AHEAD]
+        damaged = [claim for claim in claims if isinstance(claim.error, CorruptDataError) and claim not in self._told]
+        self._told.update(damaged)
+        return bool(damaged)
 
     def close(self) -> None:
-        self._state, self._tiles, self.coming = None, [], []
-        for urgency in list(self._claims):
-            self._replace(urgency, None, [])
+        self._state, self._ahead, self._views = None, None, []
+        for urgency in self._claims:
+            self._replace(urgency, [])
 
-    def fetch_visible(self, viewer: Any) -> None:
+    def fetch_visible(self, viewer: Any, *, coarse_first: bool) -> bool:
+        """Says whether the view is a new one."""
         dims, camera = viewer.dims, viewer.scene.camera
-        layers = [
-            (layer, shown.screen)
-            for layer, shown in our_layers(viewer)
-            if shown.screen and (layer.visible or layer in self.coming)
-        ]
+        layers = [(layer, stream) for layer, stream in streamed_layers(viewer) if layer.visible and not stream.hold]
         state = (dims.point, dims.displayed, camera.center, camera.zoom, viewer.canvas.size, [s for _, s in layers])
         if state == self._state:
-            return
+            return False
         self._state = state
         box = view_box(viewer) if dims.ndisplay == 2 else {}
         self._track([sum(box[axis]) / 2 if axis in box else at for axis, at in enumerate(dims.point)])
-        self._tiles = [tile for pair in layers if box and (tile := self._predict(viewer, box, *pair))]
-        needs = [need for tile in self._tiles for need in tile.needs()]
-        if (signature := _signature(needs)) != self._claims.get(Urgency.VISIBLE, (None,))[0]:
-            wanted = [(need, need.indexes()) for need in needs]
-            self._earn(wanted)
-            self._replace(Urgency.VISIBLE, signature, wanted)
-            self._replace(Urgency.AHEAD, None, [])
+        before = [at - self._move.get(axis, 0) for axis, at in enumerate(self._where)]
+        self._views = [view for pair in layers if box and (view := predict(viewer, *pair, box, self._where, before))]
+        touched = [chunks for view in self._views for chunks in view.touched()]
+        self._earn(touched)
+        wanted = [(chunks, missing) for chunks in touched if (missing := centre_first(chunks, chunks.missing()))]
+        if wanted and coarse_first:
+            coarse = [chunks for view in self._views for chunks in _coarse_picture(view)]
+            wanted = [(chunks, centre_first(chunks, chunks.missing())) for chunks in coarse] + wanted
+        self._replace(Urgency.VISIBLE, wanted)
+        if wanted:  # the link is needed for what is visible
+            self._ahead = None
+            self._replace(Urgency.AHEAD, [])
+        return True
 
     def fetch_ahead(self) -> None:
-        """Spend what the ratio allows: along the user's motion first, then around the view."""
-        stages = itertools.zip_longest(*map(self._ahead_of, self._tiles), fillvalue=[])
-        needs = [need for stage in stages for needs in stage for need in needs]
-        if (signature := _signature(needs)) == self._claims.get(Urgency.AHEAD, (None,))[0]:
+        """Once the view has come, spend what the ratio allows. Chunks that were begun are paid for already."""
+        if self.is_fetching(Urgency.VISIBLE):
             return
-        visible = self._claims.get(Urgency.VISIBLE, (None, ()))[1]
-        seen = {(held.chunks.token, index) for held in visible for index in list(held.waiting)}
-        room = min(self._credit - sum(len(held.waiting) * held.chunks.nbytes for held in visible), cache.limit / 3)
-        wanted = []
-        for need in needs:
-            chunks = need.source
-            fresh = [i for i in need.indexes() if (chunks.token, i) not in seen and not is_cached(chunks, i)]
-            fresh = fresh[: max(0, int(room // chunks.nbytes))]
-            room -= len(fresh) * chunks.nbytes
-            seen.update((chunks.token, index) for index in fresh)
-            wanted.append((need, fresh))
-        self._replace(Urgency.AHEAD, signature, wanted)
+        stages = itertools.zip_longest(*map(self._ahead_of, self._views))
+        touched = [chunks for stage in stages for view in stage if view for chunks in view.touched()]
+        if (signature := tuple((c.source.token, *map(tuple, c.along)) for c in touched)) == self._ahead:
+            return
+        self._ahead = signature
+        credit, room, seen, wanted = self._credit, cache.limit / 3, set(), []
+        for chunks in touched:
+            token, nbytes, indexes = chunks.source.token, chunks.source.nbytes, []
+            for index in centre_first(chunks, chunks.incomplete()):
+                price = 0 if (token, index) in self._paid else nbytes
+                if (token, index) not in seen and price <= max(0, credit) and nbytes <= room:
+                    credit, room = credit - price, room - nbytes
+                    seen.add((token, index))
+                    indexes.append(index)
+            wanted.append((chunks, indexes))
+        self._replace(Urgency.AHEAD, wanted)
 
-    def _replace(
-        self, urgency: Urgency, signature: Hashable, wanted: Sequence[tuple[TouchedChunks, list[Index]]]
-    ) -> None:
-        _, old = self._claims.get(urgency, (None, []))
-        claims = []
-        for need, indexes in wanted:
-            if missing := [index for index in indexes if not is_cached(need.source, index)]:
-                claims.append(claim(need.source, missing, urgency, functools.partial(self._spend, need.source.nbytes)))
-        self._claims[urgency] = signature, claims
-        for held in old:
-            held.release()
+    def _replace(self, urgency: Urgency, wanted: Wanted) -> None:
+        """A chunk is paid for when it is first claimed, and paid back if it never came."""
+        old = self._claims[urgency]
+        for claim in old:
+            unseen = {(claim.chunks.token, index) for index in list(claim.waiting)} - self._shown
+            self._credit += len(unseen & self._paid) * claim.chunks.nbytes
+            self._paid -= unseen
+        for chunks, indexes in wanted:
+            self._credit -= _add(self._paid, chunks, indexes)
+        self._claims[urgency] = [chunks.claim(urgency, indexes) for chunks, indexes in wanted if indexes]
+        for claim in old:
+            claim.release()
 
-    def _spend(self, nbytes: int, index: Index, chunk: Chunk) -> None:
-        self._credit -= nbytes
-
-    def _earn(self, wanted: Sequence[tuple[TouchedChunks, list[Index]]]) -> None:
+    def _earn(self, touched: Sequence[TouchedChunks]) -> None:
         if len(self._shown) > 200_000:
-            self._shown.clear()
-        for need, indexes in wanted:
-            before = len(self._shown)
-            self._shown.update((need.source.token, index) for index in indexes)
-            self._credit += FETCH_RATIO * (len(self._shown) - before) * need.source.nbytes
+            self._shown, self._paid = set(), set()
+        self._credit += FETCH_RATIO * sum(_add(self._shown, chunks, chunks.indexes()) for chunks in touched)
 
     def _track(self, where: list[float]) -> None:
         if len(where) == len(self._where) and where != self._where:
@@ -180,70 +163,42 @@ class Lookahead:
             self._move, self._interval, self._moved_at = move, max(now - self._moved_at, 0.005), now
         self._where = where
 
-    def _predict(self, viewer: Any, box: dict[int, tuple[float, float]], layer: Any, screen: Screen) -> Tile | None:
-        skip = viewer.dims.ndim - layer.ndim
-        displayed = [axis - skip for axis in box]
-        if min(displayed) < 0:
-            return None
-        own = length_of(layer.units[-1])
-        factor = world_unit(viewer).micrometres / own.micrometres if own else 1.0
-        factors = [factor if unit == layer.units[-1] else 1.0 for unit in layer.units]
-        edges = [box.get(axis, (at,)) for axis, at in enumerate(self._where)][skip:]
-        before = [at - self._move.get(axis, 0) for axis, at in enumerate(self._where)][skip:]
-        *corners, here, earlier = (
-            layer.world_to_data(np.multiply(at, factors))
-            for at in (*itertools.product(*edges), self._where[skip:], before)
-        )
-        low, high = np.floor(np.min(corners, axis=0))[displayed], np.ceil(np.max(corners, axis=0))[displayed]
-        shapes = [[voxels.shape[axis] for axis in displayed] for voxels in screen.levels]
-        level = _level_for_view(shapes, high - low, viewer.canvas.viewbox_size(viewer.layers))
-        ratios = np.divide(shapes[level], shapes[0])
-        spans = [range(math.floor(a), math.ceil(b) + 1) for a, b in zip(low * ratios, high * ratios, strict=True)]
-        return Tile(
-            screen,
-            level,
-            dict(zip(displayed, spans if layer.multiscale else map(range, shapes[0]), strict=True)),
-            {axis: float(at) for axis, at in enumerate(here) if axis not in displayed},
-            {axis: float(step) for axis, step in enumerate(np.subtract(here, earlier)) if abs(step) > 1e-6},
-        )
+    def _ahead_of(self, view: Prediction) -> Iterator[Prediction]:
+        """The rest of the view's own chunks, then along the user's motion, then around the view."""
 
-    def _ahead_of(self, tile: Tile) -> Iterator[list[TouchedChunks]]:
-        voxels, finest = tile.screen.levels[tile.level], tile.screen.levels[0].shape
-        slabs = {axis: _slab(voxels, axis, at, finest[axis]) for axis, at in tile.point.items()}
-        for axis in tile.point.keys() & tile.steps.keys():
-            step, (start, stop) = tile.steps[axis], slabs[axis]
+        def sliced_at(axis: int, at: float) -> Prediction:
+            return replace(view, point=view.point | {axis: at})
+
+        def widened(below: dict[int, int], above: dict[int, int]) -> Prediction:
+            spans = {a: range(s.start + below.get(a, 0), s.stop + above.get(a, 0)) for a, s in view.spans.items()}
+            return replace(view, spans=spans)
+
+        slabs = {axis: view.slab(axis) for axis in view.point}
+        sliding = view.point.keys() & view.steps.keys()
+        # The rest lies beyond the slice, and so is of no use to someone who scrolls back.
+        scrolls_back = any(slabs[axis][0] - slabs[axis][1] < view.steps[axis] < 0 for axis in sliding)
+        if not scrolls_back:
+            yield view
+        for axis in sliding:
+            step, (start, stop) = view.steps[axis], slabs[axis]
             if abs(step) <= stop - start or self._repeated:  # a single long jump says nothing about the next
                 reach = max(2, _SECONDS_AHEAD / min(self._interval, 1)) * abs(step)
                 stride = math.copysign(max(abs(step), stop - start), step)
-                first = tile.point[axis] + step if abs(step) >= stop - start else stop + 0.5 if step > 0 else start - 1
+                first = view.point[axis] + step if abs(step) >= stop - start else stop + 0.5 if step > 0 else start - 1
                 for at in (first + n * stride for n in range(_SLABS_AHEAD)):
-                    if abs(at - tile.point[axis]) <= reach:
-                        yield tile.needs(point=tile.point | {axis: at})
-        margins = {axis: math.ceil(len(span) * _RING) for axis, span in tile.spans.items()}
-        panned = {axis: step for axis, step in tile.steps.items() if axis in tile.spans}
-        if panned:
+                    if abs(at - view.point[axis]) <= reach:
+                        yield sliced_at(axis, at)
+        if scrolls_back:
+            yield view
+        margins = {axis: math.ceil(len(span) * _RING) for axis, span in view.spans.items()}
+        if panned := {axis: step for axis, step in view.steps.items() if axis in view.spans}:
             longest = max(map(abs, panned.values()))
-            shifts = {axis: round(margins[axis] * step / longest) for axis, step in panned.items()}
             for n in (1, 2):
-                yield tile.needs(
-                    spans={
-                        a: range(s.start + n * shifts.get(a, 0), s.stop + n * shifts.get(a, 0))
-                        for a, s in tile.spans.items()
-                    }
-                )
-        yield tile.needs(spans={a: range(s.start - margins[a], s.stop + margins[a]) for a, s in tile.spans.items()})
+                shifts = {axis: n * round(margins[axis] * step / longest) for axis, step in panned.items()}
+                yield widened(shifts, shifts)
+        yield widened({axis: -margin for axis, margin in margins.items()}, margins)
         for axis, (start, stop) in slabs.items():
-            at = tile.point[axis]
+            at = view.point[axis]
             for beyond in sorted((stop + 0.5, start - 1), key=lambda edge: abs(edge - at)):
                 if abs(beyond - at) <= max(2, (stop - start) / 4):
-                    yield tile.needs(point=tile.point | {axis: beyond})
-
-
-def _slab(voxels: Voxels, axis: int, at: float, length: int) -> tuple[float, float]:
-    """The stretch of an axis around `at` that lies in the same chunks, in voxels of level 0."""
-    size = voxels.shape[axis]
-    index = round(min(max(at * size / length, 0), size - 1))
-    near = range(max(0, index - 512), min(size, index + 512))
-    cells = voxels.cells(axis, near)
-    same = np.flatnonzero(cells == cells[index - near.start]) + near.start
-    return (same[0] - 0.5) * length / size, (same[-1] + 0.5) * length / size
+                    yield sliced_at(axis, beyond)

@@ -1,229 +1,250 @@
-"""What a viewer with our layers needs beyond napari: look-ahead, sliders that reach every slice, and notices."""
+"""Keeping one viewer's canvas fed: following its moves, and drawing again what comes late. All on the GUI thread."""
 
 from __future__ import annotations
 
+import contextlib
+import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from napari.components.overlays import TextOverlay
-from napari.settings import get_plugin_settings
-from napari.utils.notifications import show_warning
-from qtpy.QtCore import QTimer
+from qtpy.QtCore import QCoreApplication, QThread, QTimer
+from superqt import ensure_main_thread
 
 from napari_ome_regions.arrays.reading import nothing_stored
 from napari_ome_regions.errors import OmeRegionsError
-from napari_ome_regions.geometry.grid import slider_steps
-from napari_ome_regions.storage.chunks.decoded import set_cache_bytes
-from napari_ome_regions.text import plain, without_markup
-from napari_ome_regions.viewer.layers.build import Shown, shown_by
-from napari_ome_regions.viewer.navigation.world import our_layers, unwrapped, world_unit
+from napari_ome_regions.storage.chunks.fetcher import Urgency
+from napari_ome_regions.storage.loop import Cancel
+from napari_ome_regions.viewer.caller import find_caller
+from napari_ome_regions.viewer.layers.ours import arrays_of, has_voxels, stream_of, streamed_layers
+from napari_ome_regions.viewer.streaming.array import are_of_one_stream, stream_arrays
 from napari_ome_regions.viewer.streaming.lookahead import Lookahead
-from napari_ome_regions.viewer.streaming.stream import Shortfall
+from napari_ome_regions.viewer.streaming.pointer import guard_values, on_canvas
+from napari_ome_regions.viewer.streaming.status import CanvasStatus, notify
+from napari_ome_regions.viewer.streaming.stream import LayerStream
 
-PLUGIN = "napari-ome-regions"
-STATUS = "ome_regions_status"
-"""The name of our text overlay on the canvas."""
+PATIENCE = 0.025
+"""Seconds that a move by hand waits for its chunks, so that a quick source shows no stand-in."""
+_REDRAW_SECONDS = 0.1
+"""Between two drawings of a slice that is still coming."""
 
-_sessions: weakref.WeakKeyDictionary[Any, Session] = weakref.WeakKeyDictionary()
-
-
-def session_of(viewer: Any) -> Session:
-    viewer = unwrapped(viewer)
-    if viewer not in _sessions:
-        _sessions[viewer] = Session(viewer)
-    return _sessions[viewer]
+_owners: weakref.WeakKeyDictionary[LayerStream, weakref.ref[Any]] = weakref.WeakKeyDictionary()
+"""The layer that each stream serves."""
 
 
-def notify(text: object) -> None:
-    show_warning(without_markup(text))
+class Streamer:
+    """`on_stand_in` is called when the first of a run of stand-ins has been drawn."""
 
-
-def _apply_cache_size(_: object = None) -> None:
-    set_cache_bytes(int(get_plugin_settings(PLUGIN).cache.gigabytes * 1e9) or None)
-
-
-def _follow_cache_setting() -> None:
-    settings = get_plugin_settings(PLUGIN).cache
-    settings.events.gigabytes.connect(_apply_cache_size)
-    if settings.gigabytes:
-        _apply_cache_size()
-
-
-class Session:
-    def __init__(self, viewer: Any) -> None:
-        self._viewer = weakref.ref(viewer)
+    def __init__(self, viewer: Any, status: CanvasStatus, on_stand_in: Callable[[], object]) -> None:
+        self._viewer, self._status, self._on_stand_in = weakref.ref(viewer), status, on_stand_in
+        self.moved_by_hand, self.deadline, self.interrupt = False, 0.0, Cancel()
         self._lookahead = Lookahead()
-        self._noticed: set[str] = set()
-        self._adjusting = False
-        self._checks_waited = 0
-        self._point: tuple[float, ...] = viewer.dims.point
-        self._has_contrast: weakref.WeakSet[Any] = weakref.WeakSet()
-        self.on_inserted: Callable[[Any], None] | None = None
-        self._moved, self._watch = QTimer(), QTimer()
-        self._moved.setSingleShot(True)
-        self._moved.timeout.connect(self._after_move)
-        self._watch.setInterval(50)
-        self._watch.timeout.connect(self._check)
+        self._has_noticed = self._is_loading = self._had_tiles = self._is_redrawing = False
+        self._next_redraw = 0.0
+        self._asked: weakref.WeakKeyDictionary[LayerStream, int] = weakref.WeakKeyDictionary()
+        """Each stream's `draw_count` when napari was last asked to draw it again."""
+        self._has_contrast: weakref.WeakSet[LayerStream] = weakref.WeakSet()
+        self._after_move, self._poll, self._later = QTimer(), QTimer(), QTimer()
+        self._after_move.setSingleShot(True)
+        self._after_move.timeout.connect(self._look_ahead)
+        self._poll.setInterval(10)
+        self._poll.timeout.connect(self._check)
+        self._later.setInterval(100)
+        self._later.timeout.connect(self._follow_up)
 
-        camera = viewer.scene.camera
-        for event in (viewer.dims.events.point, viewer.dims.events.order, viewer.dims.events.ndisplay):
+        dims, camera = viewer.dims.events, viewer.scene.camera.events
+        for event in (dims.point, dims.order, dims.ndisplay, camera.center, camera.zoom):
             event.connect(self._on_move)
-        for event in (camera.events.center, camera.events.zoom, viewer.canvas.events.size):
-            event.connect(self._on_move)
-        viewer.dims.events.range.connect(self._align_sliders)
-        viewer.dims.events.point.connect(self._remember_point)
-        viewer.layers.events.inserted.connect(self._on_inserted, position="last")
+        viewer.canvas.events.size.connect(self._on_resize)
+        viewer.layers.events.inserted.connect(self._on_inserted)
         viewer.layers.events.removed.connect(self._on_removed)
-        QTimer.singleShot(300, _follow_cache_setting)  # napari scans all plugins for it, so not before the first view
+        if application := QCoreApplication.instance():
+            application.aboutToQuit.connect(self._stop_waiting)
+        for layer in viewer.layers:
+            self._follow(layer)
 
     @property
     def is_busy(self) -> bool:
         """Whether some visible layer does not show its final pixels yet, and may still get them."""
-        viewer = self._viewer()
-        layers = [(layer, shown) for layer, shown in our_layers(viewer) if layer.visible] if viewer else []
-        owed = (_shortfall(layer, shown) for layer, shown in layers)
-        late = any(gap and gap.claims and not gap.failure for gap in owed)
-        return self._moved.isActive() or late or not all(layer.loaded for layer, _ in layers)
+        for layer, stream in self._visible():
+            drawn = on_canvas(layer, stream)
+            if not layer.loaded or (drawn.tile and not drawn.failure):
+                return True
+        return bool(self._after_move.isActive())
 
     @property
     def failure(self) -> BaseException | None:
         """Why some visible layer shows stripes, if one does."""
-        viewer = self._viewer()
-        gaps = [_shortfall(layer, shown) for layer, shown in our_layers(viewer) if layer.visible] if viewer else []
-        return next((gap.failure for gap in gaps if gap and gap.failure), None)
+        return next(filter(None, (on_canvas(*pair).failure for pair in self._visible())), None)
 
-    def fetch_for(self, layers: list[Any]) -> None:
-        """Start on layers that are about to become visible, all at once."""
-        if viewer := self._viewer():
-            self._lookahead.coming = layers
-            self._lookahead.fetch_visible(viewer)
+    def fetch_visible(self, *, by_hand: bool) -> None:
+        """Start on all visible layers at once, as napari slices them one after another."""
+        if (viewer := self._viewer()) and self._lookahead.fetch_visible(viewer, coarse_first=by_hand):
+            self.deadline = 0.0 if self._is_redrawing else time.monotonic() + PATIENCE
+        self._keep_checking()
+
+    def let_gui_ask_first(self) -> None:
+        """For napari's slicing thread, which hears of a move before we do and would overtake the coarse picture."""
+        with contextlib.suppress(TimeoutError):
+            ensure_main_thread(lambda: self.fetch_visible(by_hand=self.moved_by_hand))().result(2 * PATIENCE)
+
+    def redraw(self, layer: Any, *, kept_level: bool = False) -> None:
+        if kept_level and layer.ndim == 2 and layer.multiscale:  # napari reads it again only for new data
+            layer.data = list(layer.data)
+        else:
+            layer.refresh(extent=False)
+
+    def _visible(self) -> Iterator[tuple[Any, LayerStream]]:
+        viewer = self._viewer()
+        return ((layer, stream) for layer, stream in (streamed_layers(viewer) if viewer else ()) if layer.visible)
 
     def _on_inserted(self, event: Any) -> None:
-        layer = event.value
-        if self.on_inserted:
-            self.on_inserted(layer)
-        else:
-            self.adopt(layer)
+        self._follow(event.value)
 
-    def adopt(self, layer: Any) -> None:
-        if (shown := shown_by(layer)) and shown.screen:
-            shown.screen.on_miss, shown.screen.is_watched = self._fetch_visible, True
-            layer.events.visible.connect(self._on_move)
-            layer.events.set_data.connect(self._on_slice)
-        self._align_sliders()
-        self._on_move()
+    def _follow(self, layer: Any) -> None:
+        if has_voxels(layer):
+            layer.events.data.connect(self._on_data)
+            self._adopt(layer)
+
+    def _on_data(self, event: Any) -> None:
+        self._adopt(event.source)
+
+    def _adopt(self, layer: Any) -> None:
+        arrays = arrays_of(layer)
+        if not are_of_one_stream(arrays):
+            return
+        stream = stream_of(layer)
+        if stream is None or _owners.setdefault(stream, weakref.ref(layer)) != weakref.ref(layer):
+            # Some levels of another layer, or all: it gets a stream of its own, and this is called again.
+            own = stream_arrays(arrays[0].stream.with_levels(array.level for array in arrays))
+            self._watch(own[0].stream, layer)
+            layer.data = own if layer.multiscale else own[0]
+            return
+        self._watch(stream, layer)
+        guard_values(layer)
+        layer.events.visible.connect(self._on_move)
+        layer.events.set_data.connect(self._on_slice)
+        self._after_move.start(0)
+
+    def _watch(self, stream: LayerStream, layer: Any) -> None:
+        _owners[stream], stream.watcher = weakref.ref(layer), self
 
     def _on_removed(self, event: Any) -> None:
-        if (shown := shown_by(event.value)) and shown.screen:
-            shown.screen.pause()
-        if (viewer := self._viewer()) and not any(our_layers(viewer)):  # as when the viewer closes
-            self._moved.stop()
-            self._watch.stop()
+        layer = event.value
+        if has_voxels(layer):
+            layer.events.data.disconnect(self._on_data)
+        if (stream := stream_of(layer)) and stream.watcher is self:
+            stream.stop()
+            stream.watcher = None
+            _owners.pop(stream, None)
+        if (viewer := self._viewer()) and not any(streamed_layers(viewer)):  # as when the viewer closes
+            self._stop_waiting()
+            self._after_move.stop()
+            self._poll.stop()
+            self._later.stop()
             self._lookahead.close()
-            self._say(viewer, [], alarm=False)
+            self._report()
         else:
+            self._after_move.start(0)
+
+    def _stop_waiting(self) -> None:
+        self.interrupt, waits = Cancel(), self.interrupt
+        waits.cancel()
+
+    def _on_resize(self, _: object = None) -> None:
+        if QThread.currentThread().loopLevel():  # and not by a script that lets Qt catch up
             self._on_move()
 
     def _on_move(self, _: object = None) -> None:
-        if (viewer := self._viewer()) and any(our_layers(viewer)) and not self._moved.isActive():
-            self._moved.start(0)
+        was_by_hand, self.moved_by_hand = self.moved_by_hand, find_caller().is_by_hand
+        if self.moved_by_hand:
+            self._stop_waiting()
+        elif was_by_hand:  # a script has taken over, and napari may see no need to slice again
+            for layer, stream in list(self._visible()):
+                if on_canvas(layer, stream).tile or not layer.loaded:
+                    self.redraw(layer, kept_level=stream.overview.tile is not None)
+        if not self._after_move.isActive() and (viewer := self._viewer()) and any(streamed_layers(viewer)):
+            self._after_move.start(0)
 
-    def _on_slice(self, _: object = None) -> None:
-        if not self._watch.isActive():
-            self._watch.start()
-
-    def _fetch_visible(self) -> None:
-        if viewer := self._viewer():
-            self._lookahead.fetch_visible(viewer)
-
-    def _after_move(self) -> None:
-        self._lookahead.coming = []
-        self._fetch_visible()
+    def _look_ahead(self) -> None:
+        self.fetch_visible(by_hand=self.moved_by_hand)
         self._lookahead.fetch_ahead()
+        self._later.start()
         self._on_slice()
 
-    def _remember_point(self, event: Any) -> None:
-        self._point = event.value
+    def _follow_up(self) -> None:
+        """Go on to what lies ahead, and take back the start of a chunk that has turned out damaged."""
+        self._lookahead.fetch_ahead()
+        if not any(map(self._lookahead.is_fetching, (Urgency.VISIBLE, Urgency.AHEAD))):
+            self._later.stop()
+        if self._lookahead.take_damage():
+            with self._redrawing():
+                for layer, _ in list(self._visible()):
+                    self.redraw(layer)
 
-    def _align_sliders(self, _: object = None) -> None:
-        """napari steps by the finest layer from the lowest voxel centre, which can skip slices of the image."""
-        viewer = self._viewer()
-        images = [shown for _, shown in our_layers(viewer) if not shown.pyramid.affine] if viewer else []
-        if self._adjusting or viewer is None or not images:
-            return
-        shown = min(images, key=lambda shown: (shown.pyramid.is_labels, shown.screen is None))
-        unit = world_unit(viewer).micrometres if shown.pyramid.has_units else 1.0
-        grid = shown.grid.stretched(dict.fromkeys(shown.grid.space, 1 / unit))
-        ranges, extent = list(viewer.dims.range), viewer.layers.extent
-        if len(ranges) != len(extent.step):
-            return
-        for i in range(-len(grid.axes), 0):
-            ranges[i] = slider_steps(grid, i, (extent.world[0][i], extent.world[1][i]), extent.step[i])
-        self._adjusting = True
-        try:
-            viewer.dims.range = ranges
-            if len(self._point) == len(ranges):  # the sliders have already pulled it onto napari's steps
-                viewer.dims.point = self._point
-        finally:
-            self._adjusting = False
+    def _on_slice(self, _: object = None) -> None:
+        self._report()  # at once, so that no frame shows a stand-in without saying so
+        self._keep_checking()
+
+    def _keep_checking(self) -> None:
+        if not self._poll.isActive():
+            self._poll.start()
 
     def _check(self) -> None:
-        """Show what is missing from the canvas, and draw it once it has come."""
-        if (viewer := self._viewer()) is None:
-            self._watch.stop()
-            return
-        problems, remarks, waiting = [], [], self._lookahead.is_loading
-        for layer, shown in our_layers(viewer):
-            if shown.screen is None:
+        viewer, has_tiles = self._viewer(), False
+        may_draw_part = time.monotonic() > self._next_redraw
+        for layer, stream in list(streamed_layers(viewer)) if viewer else ():
+            if not layer.visible or (layer.loaded and self._asked.get(stream) == stream.draw_count):
+                stream.stop()  # the second: the slice has left the layer, so napari reads nothing of it
+            tiles = [
+                drawn.tile for drawn in (stream.view, stream.overview) if drawn.tile and not drawn.tile.is_released
+            ]
+            has_tiles |= bool(tiles) or not layer.loaded
+            if not layer.loaded:
                 continue
-            if not layer.visible:
-                shown.screen.pause()
-                continue
-            gaps = list(shown.screen.shortfalls.values())
-            if layer.loaded and any(gap.is_mended() for gap in gaps):
-                shown.screen.forget()
-                if layer.ndim == 2 and layer.multiscale:  # napari keeps its coarsest level until the data changes
-                    layer.data = list(layer.data)
-                layer.refresh(extent=False)
-            gap = _shortfall(layer, shown)
-            waiting |= not layer.loaded or any(gap.claims or gap.failure for gap in gaps)
-            if gap and gap.failure:
+            if stream.found_limits and stream not in self._has_contrast:  # its middle had held no data
+                layer.contrast_limits = stream.found_limits
+                self._has_contrast.add(stream)
+            shown = on_canvas(layer, stream).tile
+            due = [tile for tile in tiles if tile.has_news and (tile.has_ended or (may_draw_part and tile is shown))]
+            if due:
+                self._asked[stream] = stream.draw_count
+                with self._redrawing():
+                    self.redraw(layer, kept_level=stream.overview.tile in due)
+        if has_tiles and not self._had_tiles:
+            self._on_stand_in()
+        self._had_tiles = has_tiles
+        self._report()
+        if not has_tiles:
+            self._poll.stop()
+
+    @contextlib.contextmanager
+    def _redrawing(self) -> Iterator[None]:
+        """Drawing what has come takes at most a quarter of the time, which leaves the rest to fetching it."""
+        start, self._is_redrawing = time.monotonic(), True
+        try:
+            yield
+        finally:
+            self._is_redrawing = False
+            self._next_redraw = time.monotonic() + max(_REDRAW_SECONDS, 3 * (time.monotonic() - start))
+
+    def _report(self) -> None:
+        problems, remarks, is_loading, failure = [], [], False, None
+        for layer, stream in self._visible():
+            drawn = on_canvas(layer, stream)
+            tile = drawn.tile if drawn.tile and not drawn.tile.is_released else None
+            if tile and tile.failure:
                 problems.append(f"{layer.name} could not be read; stripes are not data.")
-                self._notice_once(shown, gap.failure)
-            elif gap and gap.too_wide:
+                failure = failure or tile.failure
+            elif drawn.is_too_wide:
                 remarks.append(f"{layer.name} has no level this coarse. Zoom in, or load a region.")
-            elif gap and gap.nothing_stored:
+            elif drawn.nothing_stored:
                 remarks.append(nothing_stored(layer.name))
-            elif gap is None and layer.loaded:
-                self._noticed.discard(shown.pyramid.source)
-                self._find_contrast(layer, shown)
-        self._checks_waited = self._checks_waited + 1 if waiting else 0
-        loading = self._checks_waited > 3 and not problems  # not for a blink
-        self._say(viewer, problems + remarks + ["Loading…"] * loading, alarm=bool(problems))
-        if not waiting:
-            self._watch.stop()
-
-    def _find_contrast(self, layer: Any, shown: Shown) -> None:
-        """An image whose middle held no data gets its contrast from the first view that does."""
-        if shown.screen and shown.screen.found_limits and layer not in self._has_contrast:
-            layer.contrast_limits = shown.screen.found_limits
-            self._has_contrast.add(layer)
-
-    def _notice_once(self, shown: Shown, failure: BaseException) -> None:
-        if not self._noticed:
-            notify(failure if isinstance(failure, OmeRegionsError) else f"{shown.pyramid.name}: {failure!r}")
-        self._noticed.add(shown.pyramid.source)
-
-    def _say(self, viewer: Any, lines: list[str], *, alarm: bool) -> None:
-        overlays = viewer.canvas.overlays
-        if lines and STATUS not in overlays:
-            overlays[STATUS] = TextOverlay(position="top_left", box=True, font_size=10)
-        if STATUS in overlays:
-            overlays[STATUS].update(
-                {"text": "\n".join(map(plain, lines)), "visible": bool(lines), "color": "orangered" if alarm else None}
-            )
-
-
-def _shortfall(layer: Any, shown: Shown) -> Shortfall | None:
-    return shown.screen.shortfalls.get(layer.data_level) if shown.screen else None
+            elif tile or (self._is_loading and not layer.loaded):  # napari has yet to draw what its thread has read
+                is_loading = True
+        if failure and not self._has_noticed:
+            notify(failure if isinstance(failure, OmeRegionsError) else repr(failure))
+        self._has_noticed, self._is_loading = failure is not None, is_loading
+        if is_loading:
+            remarks.append("Loading…")
+        self._status.say("slices", problems + remarks, alarm=bool(problems))

@@ -1,4 +1,4 @@
-"""The picker's address box, with recent addresses and the fields for a private bucket."""
+"""The Container dock's address box, with recent addresses and the fields for a private bucket."""
 
 from __future__ import annotations
 

@@ -6,9 +6,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from napari.settings import get_settings
-from qtpy.QtCore import QSignalBlocker, Qt
-from qtpy.QtWidgets import QApplication, QCheckBox, QComboBox, QLineEdit, QPushButton, QTreeWidgetItem, QVBoxLayout
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QApplication, QComboBox, QLineEdit, QPushButton, QTreeWidgetItem, QVBoxLayout
 
 from napari_ome_regions.catalog.container import Container
 from napari_ome_regions.catalog.discovery import Entry
@@ -17,11 +16,15 @@ from napari_ome_regions.catalog.sharing import SharedLayer, link_to
 from napari_ome_regions.errors import AccessDeniedError, OmeRegionsError
 from napari_ome_regions.pyramids.recipe import Kind
 from napari_ome_regions.storage.address import Address
-from napari_ome_regions.viewer.layers.build import LayerData, shown_by
-from napari_ome_regions.viewer.navigation.world import look_at_pyramid, our_layers, position, world_unit
-from napari_ome_regions.viewer.show import Stage, add_layers
-from napari_ome_regions.viewer.streaming.streamer import PLUGIN
-from napari_ome_regions.widgets.base import Dock, Message, Task, row
+from napari_ome_regions.viewer.layers.build import LayerData
+from napari_ome_regions.viewer.layers.builder import LayerBuilder
+from napari_ome_regions.viewer.layers.current import LayerState, common_unit, pyramid_of
+from napari_ome_regions.viewer.layers.ours import has_voxels, origin_of, our_layers, stream_of
+from napari_ome_regions.viewer.navigation.world import look_at_pyramid, plane, position, world_unit
+from napari_ome_regions.viewer.plugin.settings import PLUGIN, follow_settings
+from napari_ome_regions.viewer.show import add_layers
+from napari_ome_regions.viewer.tasks import Task
+from napari_ome_regions.widgets.base import Dock, Message, row
 from napari_ome_regions.widgets.container.address import AddressBox
 from napari_ome_regions.widgets.container.entries import EntryTree
 from napari_ome_regions.widgets.container.ground_truth import GroundTruthControls
@@ -30,6 +33,7 @@ from napari_ome_regions.widgets.container.ground_truth import GroundTruthControl
 class ContainerDock(Dock):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
+        follow_settings()
         self.container: Container | None = None
         self._kinds: dict[str, Kind] = {}
         self._twin: Address | None = None
@@ -43,16 +47,14 @@ class ContainerDock(Dock):
         self.kind.addItem("As labels", "labels")
         self.kind.setEnabled(False)
         self.link_button = QPushButton("Copy link", toolTip="A Neuroglancer link to the remote layers and this view")
-        self.crops = GroundTruthControls(self.viewer)
-        self.background = QCheckBox("Load slices in the background")
-        self.background.setToolTip("napari's own setting for asynchronous slicing. napari remembers it.")
+        self.ground_truth = GroundTruthControls(self.viewer)
 
         layout = QVBoxLayout(self)
         layout.setSpacing(4)
         for part in (self.address, self.status, self.cancel_button, self.twin_button, self.search):
             layout.addWidget(part)
         layout.addWidget(self.tree, 1)
-        for part in (self.details, self.crops, row(self.kind, self.link_button), self.background):
+        for part in (self.details, self.ground_truth, row(self.kind, self.link_button)):
             layout.addWidget(part)
         self.cancel_button.hide()
         self.twin_button.hide()
@@ -68,21 +70,18 @@ class ContainerDock(Dock):
         self.tree.currentItemChanged.connect(self._describe)
         self.kind.activated.connect(self._on_kind)
         self.link_button.clicked.connect(self._copy_link)
-        self.crops.previous.clicked.connect(self._previous_crop)
-        self.crops.next.clicked.connect(self._next_crop)
-        self._follow_setting()
-        self.background.toggled.connect(_set_async)
-        self.watch(get_settings().experimental.events.async_, self._follow_setting)
+        self.ground_truth.previous.clicked.connect(self._previous_crop)
+        self.ground_truth.next.clicked.connect(self._next_crop)
         self.watch(self.viewer.layers.events.inserted, self._on_inserted)
         self.watch(self.viewer.layers.events.removed, self._follow_layers)
 
     def open(self, source: str | Address) -> None:
         """Show what an address opens at once, and list its container."""
-        stage, options = Stage(self.viewer), self.address.storage_options
+        builder, options = LayerBuilder(self.viewer), self.address.storage_options
 
         def work(task: Task) -> tuple[Opening, list[LayerData]]:
             opening = prepare(source, storage_options=options, cancel=task)
-            return opening, stage.layers(opening, task)
+            return opening, builder.build(opening, task)
 
         def done(result: tuple[Opening, list[LayerData]]) -> None:
             add_layers(self.viewer, *result)
@@ -90,7 +89,7 @@ class ContainerDock(Dock):
                 self.browse(result[0].container, *result[0].notices)
 
         self.status.say("Opening…")
-        self.start("open", work, done)
+        self.tasks.start("open", work, done)
 
     def browse(self, container: Container, *notices: str) -> None:
         """List a container, in the background."""
@@ -108,26 +107,26 @@ class ContainerDock(Dock):
                 self.tree.put(entry)
             self._settle_tree()
             crops = {entry.name: entry.region for entry in entries if entry.kind == "crop"}
-            self.crops.set_crops(crops)
+            self.ground_truth.set_regions(crops)
             if self._twin:
                 self.twin_button.setText(
                     f"Open the {'zarr' if self._twin.name.endswith('zarr') else 'N5'} copy instead"
                 )
                 self.twin_button.show()
-            counted = f"{len(entries)} found" + f", {len(crops)} of them crops" * bool(crops)
+            counted = f"{len(entries)} found, {len(crops)} of them crops" if crops else f"{len(entries)} found"
             advice = "" if self._shown_addresses() else " Tick what to show."
-            more = [f"…and {len(container.findings) - 3} more."] * (len(container.findings) > 3)
-            self.status.say(f"{container.name}: {counted}.{advice}", *notices, *container.findings[:3], *more)
+            more = f"…and {len(container.findings) - 3} more." if len(container.findings) > 3 else ""
+            self.status.say(f"{container.name}: {counted}.{advice}", *notices, *container.findings[:3], more)
 
         self.status.say(f"Searching {container.name}…", *notices)
-        self.start("find", work, done)
+        self.tasks.start("find", work, done)
 
     def _leave_container(self) -> None:
-        for name in [name for name in self.tasks if name != "open"]:
-            self.stop(name)
+        for name in [name for name in self.tasks.running if name != "open"]:
+            self.tasks.stop(name)
         self.container, self._kinds, self._twin = None, {}, None
         self.tree.reset_entries()
-        self.crops.set_crops({})
+        self.ground_truth.set_regions({})
         self.twin_button.hide()
 
     def _on_entry(self, entry: Entry) -> None:
@@ -149,23 +148,23 @@ class ContainerDock(Dock):
             self.status.say(f"{len(addresses)} datasets from OpenOrganelle (CC BY 4.0). Double-click one to open it.")
 
         self.status.say("Listing OpenOrganelle…")
-        self.start("open", lambda task: openorganelle_datasets(cancel=task), done)
+        self.tasks.start("open", lambda task: openorganelle_datasets(cancel=task), done)
 
     def _open_twin(self) -> None:
         """The two copies may lie differently, so their layers are never shown together."""
         if self.container and self._twin:
             folder = f"{self._twin.parent}/".replace("\\", "/")
-            for layer, shown in list(our_layers(self.viewer)):
+            for layer, origin in list(our_layers(self.viewer)):
                 if (
-                    shown.screen
-                    and shown.pyramid.dataset == self.container.name
-                    and shown.pyramid.source.replace("\\", "/").startswith(folder)
+                    stream_of(layer)
+                    and origin.pyramid.dataset == self.container.name
+                    and origin.pyramid.source.replace("\\", "/").startswith(folder)
                 ):
                     self.viewer.layers.remove(layer)
             self.open(self._twin)
 
     def _cancel(self) -> None:
-        self.stop_all()
+        self.tasks.stop_all()
         self._settle_tree()
         self.status.say("Cancelled. The list may be incomplete.")
 
@@ -180,10 +179,10 @@ class ContainerDock(Dock):
 
     def shut_down(self) -> None:
         super().shut_down()
-        self.crops.boxes.hide()
+        self.ground_truth.boxes.hide()
 
     def _shown_addresses(self) -> set[Address | None]:
-        return {shown.pyramid.address for _, shown in our_layers(self.viewer) if not shown.pyramid.recipe.crop}
+        return {origin.pyramid.address for _, origin in our_layers(self.viewer) if not origin.pyramid.recipe.crop}
 
     def _layers_at(self, path: str) -> list[Any]:
         address = self.container and self.container.address / path
@@ -192,19 +191,15 @@ class ContainerDock(Dock):
         ]
 
     def _on_inserted(self, event: Any) -> None:
-        if (shown := shown_by(event.value)) and self.crops.unknown.isChecked():
-            self.crops.colour(event.value, shown.pyramid)
+        if (origin := origin_of(event.value)) and self.ground_truth.unknown.isChecked():
+            self.ground_truth.colour(event.value, origin.pyramid)
         self._follow_layers()
 
     def _follow_layers(self, _: object = None) -> None:
         if container := self.container:
             shown = self._shown_addresses()
-            self.tree.set_ticks(lambda path: container.address / path in shown or ("add", path) in self.tasks)
-        self.crops.follow_layers()
-
-    def _follow_setting(self, _: object = None) -> None:
-        with QSignalBlocker(self.background):
-            self.background.setChecked(get_settings().experimental.async_)
+            self.tree.set_ticks(lambda path: container.address / path in shown or ("add", path) in self.tasks.running)
+        self.ground_truth.follow_layers()
 
     def _on_tick(self, item: QTreeWidgetItem) -> None:
         if (path := self.tree.path_of(item)) is None:
@@ -213,7 +208,7 @@ class ContainerDock(Dock):
         if item.checkState(0) == Qt.CheckState.Checked:
             self._add(path)
         else:
-            self.stop(("add", path))
+            self.tasks.stop(("add", path))
             for layer in self._layers_at(path):
                 self.viewer.layers.remove(layer)
 
@@ -223,11 +218,11 @@ class ContainerDock(Dock):
         if self._layers_at(path) and not replacing:
             then()
             return
-        stage, kind = Stage(self.viewer), self._kinds.get(path)
+        builder, kind = LayerBuilder(self.viewer), self._kinds.get(path)
 
         def work(task: Task) -> tuple[Opening, list[LayerData]]:
             opening = prepare_entry(container, path, kind=kind, cancel=task)
-            return opening, stage.layers(opening, task)
+            return opening, builder.build(opening, task)
 
         def done(result: tuple[Opening, list[LayerData]]) -> None:
             for layer in self._layers_at(path):
@@ -235,7 +230,7 @@ class ContainerDock(Dock):
             add_layers(self.viewer, *result)
             then()
 
-        self.start(("add", path), work, done)
+        self.tasks.start(("add", path), work, done)
         self._follow_layers()
 
     def _describe(self, *_: object) -> None:
@@ -262,9 +257,9 @@ class ContainerDock(Dock):
 
     def _visit(self, path: str) -> None:
         layer = self._layers_at(path)[0]
-        if (shown := shown_by(layer)) is None:
+        if (origin := origin_of(layer)) is None:
             return
-        pyramid = shown.pyramid
+        pyramid = origin.pyramid
         layer.visible = True
         look_at_pyramid(self.viewer, pyramid)
         if pyramid.is_labels and pyramid.has_units:
@@ -289,18 +284,26 @@ class ContainerDock(Dock):
             self._add(path, lambda: self._visit(path) if self.tree.currentItem() is item else None)
 
     def _copy_link(self) -> None:
-        layers = [
-            SharedLayer(shown.pyramid, layer.name, bool(layer.visible)) for layer, shown in our_layers(self.viewer)
-        ]
+        viewer = self.viewer
+        states = [(layer, LayerState.of(layer)) for layer in viewer.layers if has_voxels(layer)]
+        unit = common_unit(state for _, state in states)
         try:
-            pixel_size = world_unit(self.viewer).micrometres / self.viewer.scene.camera.zoom
-            link, left_out = link_to(layers, position(self.viewer), pixel_size)
+            layers = [
+                SharedLayer(
+                    pyramid_of(state, unit),
+                    layer.name,
+                    bool(layer.visible),
+                    None if state.is_labels else (layer.contrast_limits[0], layer.contrast_limits[1]),
+                )
+                for layer, state in states
+            ]
         except OmeRegionsError as error:
             self.on_error(error)
             return
-        QApplication.clipboard().setText(link)
-        self.status.say("The link is copied.", *left_out)
+        view = position(viewer), world_unit(viewer).micrometres / viewer.scene.camera.zoom, plane(viewer)
 
+        def done(result: tuple[str, list[str]]) -> None:
+            QApplication.clipboard().setText(result[0])
+            self.status.say("The link is copied.", *result[1])
 
-def _set_async(on: bool) -> None:
-    get_settings().experimental.async_ = on
+        self.tasks.start("link", lambda task: link_to(layers, *view, cancel=task), done)

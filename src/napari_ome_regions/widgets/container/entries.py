@@ -1,4 +1,4 @@
-"""The picker's tree: a container's entries under their roles, with a crop's classes and a plate's wells below them."""
+"""A tree of a container's entries under their roles, with a crop's classes and a plate's wells below them."""
 
 from __future__ import annotations
 
@@ -124,7 +124,7 @@ class EntryTree(QTreeWidget):
             if path in self.entries:
                 own = self.entries[path].matches(text)
             else:
-                words = (path or item.text(0) * bool(self.address_of(item))).casefold()
+                words = (item.text(0) if self.address_of(item) else path or "").casefold()
                 own = bool(words) and all(word in words for word in text.casefold().split())
             item.setHidden(not (own or any(below)))
             return own or any(below)

@@ -1,4 +1,4 @@
-"""The picker's controls for ground truth: stepping through crops, their outlines, unknown voxels and the legend."""
+"""The controls for ground truth: stepping through crops, their outlines, unknown voxels and the legend."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from napari_ome_regions.formats.cellmap import CLASS_IDS, class_colour
 from napari_ome_regions.geometry.region import Region
 from napari_ome_regions.text import plain
 from napari_ome_regions.viewer.layers.colours import UNKNOWN_COLOUR, label_colormap
+from napari_ome_regions.viewer.layers.ours import our_layers
 from napari_ome_regions.viewer.navigation.boxes import Boxes
-from napari_ome_regions.viewer.navigation.world import our_layers
 from napari_ome_regions.widgets.base import row
 
 
@@ -44,23 +44,23 @@ class GroundTruthControls(QWidget):
         layout.setContentsMargins(0, 0, 0, 0)
         for part in (row(self.previous, self.next), row(self.outlines, self.unknown), self.legend):
             layout.addWidget(part)
-        self.set_crops({})
+        self.set_regions({})
 
-    def set_crops(self, regions: Mapping[str, Region]) -> None:
+    def set_regions(self, regions: Mapping[str, Region]) -> None:
         self._regions = regions
         self._draw_outlines()
         self.follow_layers()
 
     def follow_layers(self) -> None:
-        shown = [shown.pyramid for _, shown in our_layers(self._viewer)]
+        shown = [origin.pyramid for _, origin in our_layers(self._viewer)]
         names = sorted(
             {name for pyramid in shown for name in pyramid.classes}, key=lambda n: (CLASS_IDS.get(n, 999), n)
         )
         self.legend.clear()
-        for name, colour in [
-            *((n, class_colour(n)) for n in names),
-            *[("unknown", UNKNOWN_COLOUR)] * self.unknown.isChecked(),
-        ]:
+        colours = {name: class_colour(name) for name in names}
+        if self.unknown.isChecked():
+            colours["unknown"] = UNKNOWN_COLOUR
+        for name, colour in colours.items():
             swatch = QPixmap(12, 12)
             swatch.fill(QColor(*colour))
             self.legend.addItem(QListWidgetItem(QIcon(swatch), plain(name)))
@@ -75,8 +75,8 @@ class GroundTruthControls(QWidget):
             layer.colormap = colormap or layer.colormap
 
     def _recolour(self) -> None:
-        for layer, shown in our_layers(self._viewer):
-            self.colour(layer, shown.pyramid)
+        for layer, origin in our_layers(self._viewer):
+            self.colour(layer, origin.pyramid)
         self.follow_layers()
 
     def _draw_outlines(self) -> None:

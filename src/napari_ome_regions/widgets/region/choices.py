@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+import weakref
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from magicgui.widgets import CheckBox, ComboBox, LineEdit, PushButton
@@ -11,13 +13,12 @@ from qtpy.QtWidgets import QListWidget, QListWidgetItem, QSizePolicy, QVBoxLayou
 
 from napari_ome_regions.errors import OmeRegionsError, RegionError
 from napari_ome_regions.geometry.region import Region
-from napari_ome_regions.pyramids.placement import lies_on
 from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.pyramids.recipe import WithVoxelSize
-from napari_ome_regions.regions.plan import CropPlan, finest_that_fits, plan_each_level
-from napari_ome_regions.viewer.layers.build import shown_by
-from napari_ome_regions.viewer.layers.current import current_pyramid
-from napari_ome_regions.viewer.navigation.world import layer_region, our_layers, visible_region
+from napari_ome_regions.regions.plan import CropPlan, finest_that_fits
+from napari_ome_regions.viewer.layers.choice import RegionChoice
+from napari_ome_regions.viewer.layers.held import Held, held_in
+from napari_ome_regions.viewer.navigation.world import layer_region, visible_region
 from napari_ome_regions.widgets.base import Message, row
 from napari_ome_regions.widgets.region.bounds import Bounds
 
@@ -30,13 +31,14 @@ class Choices(QWidget):
     def __init__(self, viewer: Any, on_change: Callable[[], None]) -> None:
         super().__init__()
         self._viewer, self._on_change = viewer, on_change
-        self._label_layers: list[Any] = []
-        self._unticked: list[Any] = []
+        self._held: list[Held] = []
+        self._listed: list[Any] = []
+        """The layer of each row of `labels`."""
+        self._unticked: weakref.WeakSet[Any] = weakref.WeakSet()
         self._picked_level: int | None = None
         self._planned: Any = None
+        self._choice: RegionChoice | None = None
         self.plans: list[CropPlan] = []
-        self.label_layers: list[Any] = []
-        """The ticked ones that reach into the region."""
 
         self.source = ComboBox(name="source", tooltip="The layer to cut")
         self.voxel_size = LineEdit(name="voxel_size", tooltip="In µm, or ending in a unit: 0.04, 0.004, 0.004 or 8 nm")
@@ -81,60 +83,52 @@ class Choices(QWidget):
         return self.plans[max(0, self.level.value)]
 
     @property
+    def choice(self) -> RegionChoice:
+        if self._choice is None:
+            raise RegionError(self.summary.text())
+        return self._choice
+
+    @property
     def is_lazy(self) -> bool:
         return bool(self.level.value == ALL_LEVELS)
 
-    @property
-    def _ticked(self) -> list[Any]:
-        return [layer for layer in self._label_layers if layer not in self._unticked and layer is not self.source.value]
-
-    @property
-    def key(self) -> object:
-        """Equal for as long as the choices mean the same voxels."""
-        layers = tuple(map(id, (self.source.value, *self.label_layers)))
-        return self.plans and (layers, self.plan.ranges, self.level.value, self.on_image_grid.value)
+    def held_by(self, layer: Any) -> Held | None:
+        return next((held for held in self._held if any(layer is other for other in held.layers)), None)
 
     def follow_layers(self) -> None:
-        ours = list(our_layers(self._viewer))
-        sources = list({shown.subject(layer): layer for layer, shown in reversed(ours)}.values())[::-1]
-        labels = [layer for layer, shown in ours if shown.pyramid.is_labels]
-        cut = [layer for layer, shown in ours if shown.pyramid.recipe.crop and layer not in self._label_layers]
-        self._unticked = [layer for layer in labels if layer in self._unticked or layer in cut]
-        self._label_layers = labels
-        previous = self.source.value
+        self._held, previous = held_in(self._viewer), self.source.value
+        sources = sorted(self._held, key=lambda held: (held.is_labels, held.states[0].provenance is None))
         with self.source.changed.blocked():
             self.source.choices = ()
-            self.source.choices = [(layer.name, layer) for layer in sorted(sources, key=lambda item: item in labels)]
-            if any(previous is layer for layer in sources):
-                self.source.value = previous
+            self.source.choices = [(held.name, held.layers[0]) for held in sources]
+            if held := self.held_by(previous):
+                self.source.value = held.layers[0]
         self.bounds.follow_layers()
         self._on_source()
 
+    def _source_pyramid(self) -> Pyramid | None:
+        with contextlib.suppress(OmeRegionsError):  # the summary says why
+            return held.pyramid if (held := self.held_by(self.source.value)) else None
+        return None
+
     def _on_source(self) -> None:
-        layer = self.source.value
-        shown = shown_by(layer) if layer is not None else None
+        layer, pyramid = self.source.value, self._source_pyramid()
         if layer is not self._planned:
-            was = shown_by(self._planned) if self._planned is not None else None
-            self._planned, self._picked_level = layer, None
-            if shown and was:  # a cut image goes with the labels that were cut with it
-                cuts = {item: item_shown.pyramid.recipe.crop for item, item_shown in our_layers(self._viewer)}
-                self._unticked = [item for item in self._label_layers if cuts[item] != shown.pyramid.recipe.crop]
-            if shown and not (was and self._touches(shown.pyramid)):
-                self.bounds.set_region(shown.pyramid.region if shown.pyramid.has_units else Region())
-        self.bounds.set_axes(shown.grid.space if shown and shown.pyramid.has_units else ())
-        self.bounds.setEnabled(bool(shown and shown.pyramid.has_units))
-        self._voxel_row.setVisible(
-            bool(shown and (not shown.pyramid.has_units or shown.pyramid.recipe.last(WithVoxelSize)))
-        )
-        others = [item for item in self._label_layers if item is not layer]
+            had_one, self._planned, self._picked_level = self._planned is not None, layer, None
+            if pyramid and not (had_one and self._touches(pyramid)):
+                self.bounds.set_region(pyramid.region if pyramid.has_units else Region())
+        self.bounds.set_axes(pyramid.grid.space if pyramid and pyramid.has_units else ())
+        self.bounds.setEnabled(bool(pyramid and pyramid.has_units))
+        self._voxel_row.setVisible(bool(pyramid and (not pyramid.has_units or pyramid.recipe.last(WithVoxelSize))))
+        self._listed = [held.layers[0] for held in self._held if held.is_labels and held.layers[0] is not layer]
         with QSignalBlocker(self.labels):
             self.labels.clear()
-            for item in others:
+            for item in self._listed:
                 line = QListWidgetItem(item.name, self.labels)
                 line.setCheckState(Qt.CheckState.Unchecked if item in self._unticked else Qt.CheckState.Checked)
-        self.labels.setFixedHeight(min(len(others), 5) * max(self.labels.sizeHintForRow(0), 0) + 8)
-        self.labels.setVisible(bool(others))
-        self.on_image_grid.native.setVisible(bool(others))
+        self.labels.setFixedHeight(min(len(self._listed), 5) * max(self.labels.sizeHintForRow(0), 0) + 8)
+        self.labels.setVisible(bool(self._listed))
+        self.on_image_grid.native.setVisible(bool(self._listed))
         self.replan()
 
     def _touches(self, pyramid: Pyramid) -> bool:
@@ -144,11 +138,12 @@ class Choices(QWidget):
             return False
         return bool(region.spans) and pyramid.has_units and pyramid.region.intersect(region) is not None
 
-    def _on_label_tick(self, _: object = None) -> None:
-        others = [item for item in self._label_layers if item is not self.source.value]
-        self._unticked = [
-            item for n, item in enumerate(others) if self.labels.item(n).checkState() != Qt.CheckState.Checked
-        ]
+    def _on_label_tick(self, item: QListWidgetItem) -> None:
+        layer = self._listed[self.labels.row(item)]
+        if item.checkState() == Qt.CheckState.Checked:
+            self._unticked.discard(layer)
+        else:
+            self._unticked.add(layer)
         self.replan()
 
     def _on_level(self) -> None:
@@ -156,43 +151,63 @@ class Choices(QWidget):
         self.replan()
 
     def replan(self) -> None:
-        self.plans = []
+        """From what the layers hold now, and where they lie."""
+        self._held, self._choice, self.plans = held_in(self._viewer), None, []
         try:
-            if self.source.value is None:
-                self.summary.say("Open an image to cut a region from it.")
+            if source := self.held_by(self.source.value):
+                others = [held for held in self._held if held is not source and held.layers[0] not in self._unticked]
+                choice = RegionChoice.of(source, others, self.bounds.region, on_image_grid=self.on_image_grid.value)
+                self.plans, self._choice = choice.plans(), choice
             else:
-                source, region = current_pyramid(self.source.value), self.bounds.region
-                ticked = {layer: current_pyramid(layer) for layer in self._ticked}
-                self.label_layers = [layer for layer in ticked if lies_on(ticked[layer], source, region)]
-                labels = [ticked[layer] for layer in self.label_layers]
-                on_grid = self.on_image_grid.value
-                self.plans = plan_each_level(source, region, labels, labels_on_image_grid=on_grid)
+                self.summary.say("Open an image to cut a region from it.")
         except OmeRegionsError as error:
             self.summary.say(error, error=True)
-        rows = [(plan.row, plan.level) for plan in self.plans]
-        rows += [("all levels · lazy, nothing is loaded", ALL_LEVELS)] * bool(rows)
+        self._list_levels()
+        if self._choice:
+            refusal = None if self.is_lazy else self.plan.refusal(self.plans)
+            self.summary.say(*self.plan.summary(), *self._remarks(self._choice), refusal, error=bool(refusal))
+        self._on_change()
+
+    def _list_levels(self) -> None:
         with self.level.changed.blocked():
             self.level.choices = ()
-            self.level.choices = rows
-            if self.plans:
-                kept = self._picked_level is not None and self._picked_level < len(self.plans)
-                self.level.value = self._picked_level if kept else finest_that_fits(self.plans).level
-        if self.plans:
-            outside = [layer.name for layer in self._ticked if layer not in self.label_layers]
-            lines = [*self.plan.summary(), *[f"Not in the region: {', '.join(outside)}."] * bool(outside)]
-            refusal = None if self.is_lazy else self.plan.refusal(self.plans)
-            self.summary.say(*lines, refusal, error=bool(refusal))
-            self.level.tooltip = self.plan.row
-            self.level.native.view().setMinimumWidth(self.level.native.view().sizeHintForColumn(0) + 30)
-        self._on_change()
+            if not self.plans:
+                return
+            rows = [(plan.row, plan.level) for plan in self.plans]
+            self.level.choices = [*rows, ("all levels · lazy, nothing is loaded", ALL_LEVELS)]
+            kept = self._picked_level is not None and self._picked_level < len(self.plans)
+            self.level.value = self._picked_level if kept else finest_that_fits(self.plans).level
+        self.level.tooltip = self.plan.row
+        self.level.native.view().setMinimumWidth(self.level.native.view().sizeHintForColumn(0) + 30)
+
+    def _remarks(self, choice: RegionChoice) -> Iterator[str]:
+        if copies := [held.name for held in choice.copies if held.is_labels and held.is_in_memory]:
+            yield f"Any edits in {', '.join(copies)} come along."
+        taken = [held.layers[0] for held in (*choice.labels, *choice.copies)]
+        if outside := [layer.name for layer in self._listed if layer not in taken and layer not in self._unticked]:
+            yield f"Not in the region: {', '.join(outside)}."
+
+    def left_out(self) -> list[Held]:
+        """The labels in memory that a save would not hold whole, and so may have edits that it would not hold."""
+        choice, covered = self.choice, self.plan.covered.grow(1e-6)
+
+        def is_held_whole(held: Held) -> bool:
+            if held not in (choice.source, *choice.labels, *choice.copies):
+                return False
+            return covered.intersect(held.pyramid.region) == held.pyramid.region
+
+        return [held for held in self._held if held.is_labels and held.is_in_memory and not is_held_whole(held)]
 
     def _from_view(self) -> None:
         self._fill(visible_region(self._viewer))
 
     def _from_layer(self) -> None:
         layer = self._viewer.layers.selection.active
-        self._fill(layer_region(self._viewer, self.source.value if layer in (None, self.bounds.boxes.layer) else layer))
+        layer = self.source.value if layer in (None, self.bounds.boxes.layer) else layer
+        self._held = held_in(self._viewer)
+        self._fill(held.pyramid.region if (held := self.held_by(layer)) else layer_region(self._viewer, layer))
 
     def _fill(self, region: Region) -> None:
-        self.bounds.set_region(current_pyramid(self.source.value).region.intersect(region) or region)
+        source = self._source_pyramid()
+        self.bounds.set_region((source and source.region.intersect(region)) or region)
         self.bounds.show_box.value = True

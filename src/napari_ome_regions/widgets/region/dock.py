@@ -3,46 +3,34 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
 from typing import Any
 
 from magicgui.widgets import PushButton
 from qtpy.QtCore import Qt, QTimer
-from qtpy.QtWidgets import QApplication, QFileDialog, QFrame, QProgressBar, QScrollArea, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QApplication, QFrame, QProgressBar, QScrollArea, QVBoxLayout, QWidget
 
-from napari_ome_regions.catalog.opening import Opening
-from napari_ome_regions.errors import OmeRegionsError, RegionError, TooLargeError
-from napari_ome_regions.export.save import Saved, save
+from napari_ome_regions.errors import NothingStoredError, OmeRegionsError, RegionError, TooLargeError
+from napari_ome_regions.export.save import save
 from napari_ome_regions.geometry.region import Region
 from napari_ome_regions.geometry.units import parse_voxel_size
-from napari_ome_regions.objects.measure import measure
-from napari_ome_regions.pyramids.placement import fit_to
-from napari_ome_regions.pyramids.pyramid import Pyramid
-from napari_ome_regions.regions.plan import CropPlan, finest_that_fits, load
+from napari_ome_regions.objects.measure import Measurements, measure
+from napari_ome_regions.regions.plan import CropPlan, finest_that_fits
 from napari_ome_regions.regions.script import script_for
-from napari_ome_regions.viewer.layers.build import KEY, LayerData, shown_by
-from napari_ome_regions.viewer.layers.current import current_pyramid
+from napari_ome_regions.storage.stores.rate_limits import rate_limit_waits
+from napari_ome_regions.viewer.layers.builder import LayerBuilder
+from napari_ome_regions.viewer.layers.loading import RegionLayers, load_region
+from napari_ome_regions.viewer.layers.voxel_size import give_voxel_size
 from napari_ome_regions.viewer.navigation.volume import VolumeView
-from napari_ome_regions.viewer.navigation.world import look_at, our_layers
-from napari_ome_regions.viewer.show import Stage, add_layers, place_again
-from napari_ome_regions.widgets.base import Dock, Task, row
+from napari_ome_regions.viewer.navigation.world import look_at
+from napari_ome_regions.viewer.show import add_layers
+from napari_ome_regions.viewer.tasks import Task
+from napari_ome_regions.widgets.base import Dock, row
 from napari_ome_regions.widgets.region.choices import Choices
+from napari_ome_regions.widgets.region.files import ask_for_region, ask_for_table, confirm
 from napari_ome_regions.widgets.region.table import MeasurementTable
 
-SAVE_FORMATS = {
-    "OME-Zarr 0.5 (*.zarr)": ("ome-zarr", ".ome.zarr"),
-    "OME-Zarr 0.4 (*.zarr)": ("ome-zarr-0.4", ".ome.zarr"),
-    "OME-TIFF for Fiji (*.tif)": ("ome-tiff", ".ome.tif"),
-    "funlib arrays (*.zarr)": ("funlib", ".zarr"),
-}
-_JOB = "job"
-
-
-@dataclass(frozen=True)
-class _Loaded:
-    key: object
-    layers: list[Any]
+_JOB, _LOAD = "job", "load"
 
 
 def _action(method: Callable[[RegionDock], None]) -> Callable[[RegionDock], None]:
@@ -62,9 +50,8 @@ def _action(method: Callable[[RegionDock], None]) -> Callable[[RegionDock], None
 class RegionDock(Dock):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
-        self._loaded: _Loaded | None = None
         self._volume: VolumeView | None = None
-        self._edited: list[Any] = []
+        self._is_paused = False
 
         self.load_button = PushButton(text="Load", tooltip="Read the region into memory, where labels can be painted")
         self.save_button = PushButton(
@@ -120,9 +107,8 @@ class RegionDock(Dock):
 
     def _on_layers(self, _: object = None) -> None:
         source = self.choices.source.value
-        if source is not None and source not in self.viewer.layers and "load" in self.tasks:
+        if source is not None and source not in self.viewer.layers and _LOAD in self.tasks.running:
             self._cancel()
-        self._edited = [layer for layer in self._edited if layer in self.viewer.layers]
         self.choices.follow_layers()
 
     def on_tasks_changed(self) -> None:
@@ -137,28 +123,21 @@ class RegionDock(Dock):
         (self._progress_timer.start if self.is_busy else self._progress_timer.stop)()
 
     def _show_progress(self) -> None:
-        self.progress.setValue(round(100 * max((task.share for task in self.tasks.values()), default=0)))
+        if waits := rate_limit_waits() if self.is_busy else {}:
+            host, seconds = max(waits.items(), key=lambda wait: wait[1])
+            self.status.say(f"{host} limits the rate of requests. Going on in {seconds:.0f} s.")
+        elif self._is_paused and self.is_busy:
+            self.status.say()
+        self._is_paused = bool(waits)
+        self.progress.setValue(round(100 * max((task.share for task in self.tasks.running.values()), default=0)))
 
     def shut_down(self) -> None:
         super().shut_down()
         self.choices.bounds.boxes.hide()
 
     def _cancel(self) -> None:
-        self.stop_all()
+        self.tasks.stop_all()
         self.status.say("Cancelled. Nothing was changed.")
-
-    def _in_memory(self) -> list[Any]:
-        """The layers of the last Load, while they are still what the choices mean."""
-        loaded = self._loaded
-        intact = (
-            loaded and loaded.key == self.choices.key and all(layer in self.viewer.layers for layer in loaded.layers)
-        )
-        return loaded.layers if loaded and intact else []
-
-    def _parts(self) -> Sequence[Pyramid]:
-        """The chosen region: as it was loaded and perhaps painted, or else from its source."""
-        layers = {layer.metadata[KEY].subject(layer): layer for layer in self._in_memory()}
-        return [current_pyramid(layer) for layer in layers.values()] or self.choices.plan.parts
 
     @_action
     def _load(self) -> None:
@@ -167,104 +146,84 @@ class RegionDock(Dock):
     def _start_load(self, plan: CropPlan, *, lazy: bool, then: Callable[[list[Any]], None] | None = None) -> None:
         if not lazy and (refusal := plan.refusal(self.choices.plans)):
             raise TooLargeError(refusal)
-        stage, key = Stage(self.viewer), self.choices.key if plan is self.choices.plan else None
-        image = self.choices.source.value.metadata[KEY].pyramid
-        contrast = [
-            layer.contrast_limits
-            for layer, shown in our_layers(self.viewer)
-            if shown.pyramid is image and not image.is_labels
-        ]
-        suffix = "region" if lazy else plan.parts[0].levels[0].name
+        choice, builder = self.choices.choice, LayerBuilder(self.viewer)
+        contrast = [] if choice.source.is_labels else [layer.contrast_limits for layer in choice.source.layers]
 
-        def work(task: Task) -> tuple[Opening, list[LayerData]]:
-            parts = plan.parts if lazy else load(plan, progress=task.report, cancel=task)
-            opening = Opening(None, tuple(parts))
-            return opening, stage.layers(opening, task)
+        def work(task: Task) -> RegionLayers:
+            return load_region(choice, plan, builder, contrast, lazy=lazy, progress=task.report, cancel=task)
 
-        def done(result: tuple[Opening, list[LayerData]]) -> None:
-            opening, layers = result
-            named = [
-                (data, options | {"name": f"{options['name']} ({suffix})"}, kind) for data, options, kind in layers
-            ]
-            for (_, options, _), limits in zip(named, contrast, strict=False):
-                options["contrast_limits"] = limits
-            added = add_layers(self.viewer, opening, named)
-            for layer in added:
-                if hasattr(layer.events, "paint"):
-                    layer.events.paint.connect(self._on_paint)
-            self._loaded = _Loaded(key, added)
-            empty = [f.message for part in opening.pyramids for f in part.findings if f.code == "nothing-stored"]
-            self.status.say(f"Added {'all levels of the region' if lazy else plan.row}.", *empty)
+        def done(region: RegionLayers) -> None:
+            added = add_layers(self.viewer, region.opening, region.layers)
+            self.status.say(f"Added {'all levels of the region' if lazy else plan.row}.", *region.remarks)
             if then:
                 then(added)
 
         self.status.say()
-        self.start("load", work, done)
-
-    def _on_paint(self, event: Any) -> None:
-        if event.source not in self._edited:
-            self._edited.append(event.source)
+        self.tasks.start(_LOAD, work, done)
 
     @_action
     def _save(self) -> None:
-        parts = self._parts()
-        saved_layers = [*self._in_memory(), self.choices.source.value, *self.choices.label_layers]
-        left_out = [layer.name for layer in self._edited if layer not in saved_layers]
-        target, chosen = QFileDialog.getSaveFileName(self, "Save the region", "", ";;".join(SAVE_FORMATS))
-        if not target:
+        choice, plan, left_out = self.choices.choice, self.choices.plan, self.choices.left_out()
+        if (answer := ask_for_region(self, f"{choice.source.name} {plan.parts[0].levels[0].name}")) is None:
             return
-        format, suffix = SAVE_FORMATS.get(chosen, (None, ".ome.zarr"))
-        # The dialog has asked about replacing only the name that was typed.
-        typed = target.lower().endswith((".zarr", ".tif", ".tiff"))
-        format = "ome-tiff" if target.lower().endswith((".tif", ".tiff")) else format
-        target += "" if typed else suffix
+        target, format = answer
+        write = functools.partial(save, target=target, format=format, overwrite=target.exists())
 
-        def done(saved: Saved) -> None:
-            edits = left_out and f"The edits in {', '.join(left_out)} are not part of it: tick that layer to save them."
-            self.status.say(f"Saved {saved.path}.", *saved.notices, edits)
+        def work(task: Task, *, allow_empty: bool = False) -> list[str] | NothingStoredError:
+            try:
+                saved = write(choice.to_save(plan.level), allow_empty=allow_empty, progress=task.report, cancel=task)
+            except NothingStoredError as error:
+                return error
+            lines = [f"Saved {saved.path}.", *saved.notices]
+            if edited := [held.name for held in left_out if held.is_edited]:
+                lines.append(f"Not all of {', '.join(edited)} is in it. To save it all, tick it and press From layer.")
+            return lines
+
+        def done(result: list[str] | NothingStoredError) -> None:
+            if isinstance(result, list):
+                self.status.say(*result)
+            elif confirm(self, f"{result} Save it all the same?"):
+                self.tasks.start(_JOB, functools.partial(work, allow_empty=True), done)
 
         self.status.say()
-        self.start(
-            _JOB,
-            lambda task: save(parts, target, format=format, overwrite=typed, progress=task.report, cancel=task),
-            done,
-        )
+        self.tasks.start(_JOB, work, done)
 
     @_action
     def _toggle_3d(self) -> None:
         if self._volume:
             self._volume.leave()
             self._volume = None
-        elif (layers := self._in_memory()) and not self.choices.is_lazy and self.choices.plan.fits_3d:
-            self._enter_3d(layers)
-        else:
-            plans = self.choices.plans
-            plan = finest_that_fits(plans[self.choices.plan.level :])
-            if not plan.fits_3d:
-                raise TooLargeError("At every level the region is too long a side for 3D. Choose a smaller one.")
-            self._start_load(plan, lazy=False, then=self._enter_3d)
-        self.on_tasks_changed()
+            self.on_tasks_changed()
+            return
+        choice, plan = self.choices.choice, finest_that_fits(self.choices.plans[self.choices.plan.level :])
+        if not plan.fits_3d:
+            raise TooLargeError("At every level the region is too long a side for 3D. Choose a smaller one.")
+
+        def done(layers: list[Any]) -> None:
+            if layers:
+                self._enter_3d(layers)
+            else:
+                self._start_load(plan, lazy=False, then=self._enter_3d)
+
+        self.tasks.start(_JOB, lambda task: choice.layers_in_memory(plan.level), done)
 
     def _enter_3d(self, layers: list[Any]) -> None:
         self._volume = VolumeView(self.viewer, layers)
 
     @_action
     def _measure(self) -> None:
-        plan, active = self.choices.plan, self.viewer.layers.selection.active
-        candidates = [active, *self._in_memory(), self.choices.source.value, *self.choices.label_layers]
-        layer = next(
-            (item for item in candidates if item and (shown := shown_by(item)) and shown.pyramid.is_labels), None
-        )
-        if layer is None:
+        choice, plan = self.choices.choice, self.choices.plan
+        candidates = [self.choices.held_by(self.viewer.layers.selection.active), choice.source, *choice.labels]
+        held = next((held for held in candidates if held and held.is_labels), None)
+        if held is None:
             raise RegionError("There are no labels to measure. Open some, and select or tick them.")
-        labels = replace(fit_to(current_pyramid(layer), plan.source), name=layer.name)
-        level = plan.level if layer is self.choices.source.value else plan.label_level(labels)
+
+        def work(task: Task) -> Measurements:
+            labels, level = choice.to_measure(held, plan.level)
+            return measure(labels, plan.region, level, progress=task.report, cancel=task)
+
         self.status.say()
-        self.start(
-            _JOB,
-            lambda task: measure(labels, plan.region, level, progress=task.report, cancel=task),
-            self.table.show_table,
-        )
+        self.tasks.start(_JOB, work, self.table.show_table)
 
     def _go_to_object(self) -> None:
         if self.table.table and (selected := self.table.selected) is not None:
@@ -279,9 +238,13 @@ class RegionDock(Dock):
 
     @_action
     def _save_table(self) -> None:
-        target, _ = QFileDialog.getSaveFileName(self, "Save the table", "", "CSV (*.csv)")
-        if target and self.table.table is not None:
-            self.status.say(f"Saved {self.table.table.save_csv(target, overwrite=True)}.")
+        table = self.table.table
+        if table is not None and (target := ask_for_table(self, table.part.name)):
+            self.tasks.start(
+                _JOB,
+                lambda task: table.save_csv(target, overwrite=True, progress=task.report, cancel=task),
+                lambda path: self.status.say(f"Saved {path}."),
+            )
 
     @_action
     def _copy_script(self) -> None:
@@ -291,9 +254,8 @@ class RegionDock(Dock):
 
     @_action
     def _set_voxel_size(self) -> None:
-        image = current_pyramid(self.choices.source.value).with_voxel_size(
-            parse_voxel_size(self.choices.voxel_size.value)
-        )
-        place_again(self.viewer, self.choices.source.value, image)
-        self.choices.follow_layers()
-        self.set_region(image.region)
+        if source := self.choices.held_by(self.choices.source.value):
+            size = parse_voxel_size(self.choices.voxel_size.value)
+            image = give_voxel_size(self.viewer, source.layers, source.pyramid, size)
+            self.choices.follow_layers()
+            self.set_region(image.region)

@@ -13,7 +13,7 @@ from napari_ome_regions.storage.loop import Shared, gather
 from napari_ome_regions.storage.stores.disk import settings
 from napari_ome_regions.storage.stores.disk.cache import disk_cache
 from napari_ome_regions.storage.stores.disk.pieces import Drop, File, Keep, Piece, Use, cover
-from napari_ome_regions.storage.stores.store import Part, Reply, is_bulk, is_document
+from napari_ome_regions.storage.stores.store import Part, Reply, enough_share, is_bulk, is_document
 
 _BULK_SECONDS = 7 * 24 * 3600
 """What a job reads ranks as if it had been browsed this long ago."""
@@ -90,7 +90,10 @@ class CachedFiles:
         if self._current.get(key) not in (None, (file,)):
             self._discard(key, file)
             return None
-        spans = _with_few_gaps(cover(pieces, start, stop))
+        spans = cover(pieces, start, stop)
+        first_gap = next((first for first, _, piece in spans if piece is None), stop)
+        is_short = start == 0 and enough_share.get() * file.size <= first_gap < stop
+        spans = cover(pieces, 0, first_gap) if is_short else _with_few_gaps(spans)
         held = [piece for _, _, piece in spans if piece] or pieces[:1]
         gaps = [Part(first, end - first) for first, end, piece in spans if piece is None]
         stored: dict[Piece, bytes] = {}
@@ -118,7 +121,7 @@ class CachedFiles:
             if piece.number:
                 cache.change(Use(piece, _rank()))
         parts = [stored[p][first - p.start : end - p.start] if p else fetched[first] for first, end, p in spans]
-        return Reply(b"".join(parts), file.version, file.size)
+        return Reply(b"".join(parts), file.version, file.size, is_short)
 
     def _discard(self, key: str, outdated: File) -> None:
         # A newer version that is being kept replaces it anyway.

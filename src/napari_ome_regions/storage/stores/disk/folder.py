@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import json
 import math
 import os
 import shutil
@@ -53,6 +54,9 @@ def _after_fork() -> None:
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
+_LOOKUPS = 200
+"""In one query. Older SQLite takes no more than 999 values."""
+
 
 class Usage(NamedTuple):
     used: int
@@ -70,8 +74,10 @@ class Folder:
             return [[] for _ in reads]
         with _reading, self._connect(patience=1) as index:
             index.execute("BEGIN")
-            has_tables = _has_tables(index)
-            return [_find(index, name, part) if has_tables else [] for name, part in reads]
+            if not _has_tables(index):
+                return [[] for _ in reads]
+            batches = (reads[first : first + _LOOKUPS] for first in range(0, len(reads), _LOOKUPS))
+            return [pieces for batch in batches for pieces in _find_all(index, batch)]
 
     def read(self, piece: Piece) -> bytes | None:
         """None if it is damaged or gone."""
@@ -205,10 +211,24 @@ def _file_named(index: sqlite3.Connection, name: bytes) -> File | None:
 
 
 def _find(index: sqlite3.Connection, name: bytes, part: Part | None) -> list[Piece]:
-    if (file := _file_named(index, name)) is None:
-        return []
-    start, stop = file.span(part)
-    query = "SELECT start, stop, number FROM pieces WHERE name = ? AND start BETWEEN ? AND ?"
-    rows = index.execute(query, (name, start - PIECE_BYTES, stop))
-    pieces = (Piece(file, int(first), int(end), number=number) for first, end, number in rows)
-    return [piece for piece in pieces if piece.touches(part)]
+    return _find_all(index, [(name, part)])[0]
+
+
+def _find_all(index: sqlite3.Connection, reads: Sequence[tuple[bytes, Part | None]]) -> list[list[Piece]]:
+    """One query with one row, since each step of SQLite gives up the interpreter and then queues for it."""
+    values: list[object] = []
+    for place, (name, part) in enumerate(reads):
+        bounds = (part.start - PIECE_BYTES, part.start + part.length) if part and part.start >= 0 else (0, 2**62)
+        values += [place, name, *bounds]
+    query = f"""
+        WITH reads (place, name, low, high) AS (VALUES {", ".join(["(?, ?, ?, ?)"] * len(reads))})
+        SELECT json_group_array(json_array(place, version, size, start, stop, number))
+        FROM reads CROSS JOIN pieces USING (name) WHERE start BETWEEN low AND high
+    """
+    found: list[list[Piece]] = [[] for _ in reads]
+    for place, version, size, start, stop, number in json.loads(index.execute(query, values).fetchone()[0]):
+        name, part = reads[place]
+        piece = Piece(File(name, str(version), int(size)), int(start), int(stop), number=number)
+        if piece.touches(part):
+            found[place].append(piece)
+    return found

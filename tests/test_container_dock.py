@@ -4,12 +4,23 @@ import threading
 import numpy as np
 import pytest
 import stores
-from gui import LEFT, PLUGIN, canvas_widget, click, dock, double_click, open_in, picture, settle, tick, type_into
+from gui import (
+    PLUGIN,
+    click,
+    dock,
+    double_click,
+    drop,
+    open_in,
+    picture,
+    press,
+    settle,
+    tick,
+    type_into,
+)
+from napari.components import ViewerModel
 from napari.layers import Image, Labels
-from napari.settings import get_settings
 from napari.utils.notifications import notification_manager
-from qtpy.QtCore import QMimeData, QPointF, Qt, QUrl
-from qtpy.QtGui import QDropEvent
+from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QApplication, QFileDialog
 from test_openorganelle import STATE, VIEWER, ZARR, both_copies  # noqa: F401
 
@@ -89,8 +100,11 @@ def test_double_clicking_a_crop_goes_there_and_sets_the_region(qtbot, viewer, pi
     settle(qtbot, viewer)
     assert [viewer.dims.point[0], *viewer.scene.camera.center[1:]] == pytest.approx([0.545, 0.876, 0.236], abs=0.005)
     assert dock(viewer, "Region").choices.bounds.region.x == pytest.approx((0.156, 0.316))
-    assert [picker.crops.legend.item(n).text() for n in range(picker.crops.legend.count())] == ["ecs", "cyto"]
-    for button, x in ((picker.crops.next, 0.696), (picker.crops.previous, 0.236)):
+    assert [picker.ground_truth.legend.item(n).text() for n in range(picker.ground_truth.legend.count())] == [
+        "ecs",
+        "cyto",
+    ]
+    for button, x in ((picker.ground_truth.next, 0.696), (picker.ground_truth.previous, 0.236)):
         click(qtbot, button)
         settle(qtbot, viewer)
         assert viewer.scene.camera.center[2] == pytest.approx(x, abs=0.005)
@@ -104,12 +118,12 @@ def test_unknown_voxels_are_clear_until_switched_on(qtbot, viewer, picker):
     assert np.unique(np.asarray(layer.data[0])).tolist() == [0, 7, 255]
     viewer.dims.set_point(0, 0.4625)
     assert not picture(viewer, layer)[0].any()
-    click(qtbot, picker.crops.unknown)
+    click(qtbot, picker.ground_truth.unknown)
     assert picture(viewer, layer)[0].any()
 
 
 def test_outlines_of_all_crops(qtbot, viewer, picker):
-    click(qtbot, picker.crops.outlines)
+    click(qtbot, picker.ground_truth.outlines)
     outlines = viewer.layers["crop outlines"]
     assert outlines.text.values.tolist() == ["crop1", "crop2"]
     corners = outlines.data[1] * outlines.scale + outlines.translate
@@ -117,7 +131,7 @@ def test_outlines_of_all_crops(qtbot, viewer, picker):
         [corners.min(axis=0)[1:], corners.max(axis=0)[1:]], [(0.796, 0.156), (0.956, 0.316)], atol=1e-6
     )
     viewer.layers.remove(outlines)
-    assert not picker.crops.outlines.isChecked()
+    assert not picker.ground_truth.outlines.isChecked()
 
 
 def test_bad_input_gets_one_message_and_changes_nothing(qtbot, viewer, picker, tmp_path):
@@ -135,16 +149,9 @@ def test_bad_input_gets_one_message_and_changes_nothing(qtbot, viewer, picker, t
 
 def test_a_drop_opens_and_a_bad_one_gets_one_notice(qtbot, viewer, cell, tmp_path):
     (tmp_path / "zarr.json").write_text("{oops")
-    target = canvas_widget(dock(viewer, "Container"))
-    while not target.acceptDrops():
-        target = target.parentWidget()
     notification_manager.records.clear()
     for path in (tmp_path / "zarr.json", cell / stores.EM / ".zattrs"):
-        data = QMimeData()
-        data.setUrls([QUrl.fromLocalFile(str(path))])
-        target.dropEvent(
-            QDropEvent(QPointF(9, 9), Qt.DropAction.CopyAction, data, LEFT, Qt.KeyboardModifier.NoModifier)
-        )
+        drop(viewer, path)
     settle(qtbot, viewer)
     assert names(viewer) == ["jrc_hela-2"]
     (notice,) = notification_manager.records
@@ -184,8 +191,8 @@ def test_access_denied_offers_keys(qtbot, viewer, bucket):
     type_into(qtbot, picker.address.access_fields["secret"], "hunter2")
     settle(qtbot, viewer)
     assert names(viewer) == ["jrc_hela-2"]
-    click(qtbot, picker.link_button)
-    assert "jrc_hela-2" in QApplication.clipboard().text()
+    press(qtbot, viewer, picker.link_button)
+    assert "needs a token or a key" in picker.status.text()
     assert "hunter2" not in QApplication.clipboard().text()
 
 
@@ -217,7 +224,7 @@ def test_a_link_opens_at_its_view_and_a_copied_one_restores_it(qtbot, viewer, bu
         assert [(layer.name, layer.visible) for layer in viewer.layers] == [("em", True), ("nucleus", False)]
         camera = viewer.scene.camera
         assert [viewer.dims.point[0], *camera.center[1:], 1 / camera.zoom] == pytest.approx([0.33, 0.5, 0.7, 0.004])
-        click(qtbot, picker.link_button)
+        press(qtbot, viewer, picker.link_button)
         viewer.layers.clear()
         paste(qtbot, viewer, QApplication.clipboard().text())
 
@@ -230,12 +237,6 @@ def test_the_samples(qtbot, viewer, bucket):
     assert [layer.name for layer in labels] == ["crop1", "crop2", "crop3", "mito", "nuc"]
     assert all(size % 2 for size in image.data.shape)
     assert [(layer.scale / image.scale)[0] for layer in (labels[0], labels[-1])] == pytest.approx([0.5, 16])
-
-
-def test_the_background_checkbox_is_naparis_setting(qtbot, viewer, picker):
-    assert not get_settings().experimental.async_
-    click(qtbot, picker.background)
-    assert get_settings().experimental.async_
 
 
 @pytest.mark.parametrize("how", ["cancel", "untick", "another address", "close the dock"])
@@ -265,3 +266,28 @@ def test_a_second_viewer_gets_its_own_layers_and_dock(qtbot, viewer, make_napari
     (layer,) = open_in(qtbot, viewer, cell)
     assert layer.visible
     assert (len(viewer.window.dock_widgets), len(second.window.dock_widgets), len(second.layers)) == (1, 0, 0)
+
+
+def test_a_viewer_that_is_not_in_use_gets_layers_in_its_own_unit(qtbot, viewer, make_napari_viewer, cell):
+    viewer.add_image(np.zeros((2, 2, 2)), units="nm")
+    make_napari_viewer(show=True)
+    (layer,) = open_in(qtbot, viewer, cell / stores.EM)
+    assert (str(layer.units[0]), layer.scale.tolist()) == ("nanometer", [10, 8, 8])
+
+
+def test_a_viewer_without_a_window_gets_its_pixels_beside_one_that_has(viewer, cell):
+    model = ViewerModel()
+    (layer,) = model.open(cell / stores.EM, plugin=PLUGIN)
+    assert layer.get_value((33, 62, 87))[1] == 200
+    assert not viewer.layers
+
+
+def test_several_paths_at_once_each_get_their_notices(qtbot, viewer, tmp_path):
+    for name in "ab":
+        stores.write_image(tmp_path / f"{name}.zarr", stores.noise((4, 4, 4)))
+        stores.write_group(tmp_path / f"{name}.zarr/labels", {"labels": [f"gone-{name}"]})
+    notification_manager.records.clear()
+    viewer.open([tmp_path / "a.zarr", tmp_path / "b.zarr"], stack=True, plugin=PLUGIN)
+    settle(qtbot, viewer)
+    said = " ".join(notice.message for notice in notification_manager.records)
+    assert ("gone-a" in said, "gone-b" in said, names(viewer)) == (True, True, ["a", "b"])
