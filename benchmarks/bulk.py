@@ -1,7 +1,6 @@
 """Reading, saving and measuring whole regions. One case per process, so that peak memory is its own. Prints JSON."""
 
 import json
-import os
 import resource
 import sys
 import tempfile
@@ -33,8 +32,7 @@ def tensorstore(base, _):
 
 
 def dock_load(base, scratch):
-    os.environ["NAPARI_CONFIG"] = f"{scratch}/settings.yaml"
-    from browse import Window
+    from window import Window
 
     window = Window()
     window.viewer.open(f"{base}/hela.zarr", plugin="napari-ome-regions")

@@ -40,10 +40,14 @@ class Link:
     def reply(self, head):
         request, *lines = head.decode().split("\r\n")
         method, path, _ = request.split()
-        if path == "/totals":
+        if path == "/stall":
+            self.delay = 3600
+        if path in ("/totals", "/stall"):
             return _TOTALS, "", json.dumps(self.totals).encode(), method
         if (body := self.content(unquote(path.partition("?")[0]))) is None:
             return "404 Not Found", "", b"", method
+        if 'if-none-match: "1"' in map(str.lower, lines):
+            return "304 Not Modified", "", b"", method
         span = next((line.partition("=")[2] for line in lines if line.lower().startswith("range:")), None)
         if span is None:
             return "200 OK", "", body, method
@@ -66,10 +70,12 @@ class Link:
                     writer.write(b"HTTP/1.0 200 OK\r\n\r\n" + body)
                     return
                 await asyncio.sleep(self.delay)
-                writer.write(f'HTTP/1.1 {status}\r\nETag: "1"\r\n{extra}Content-Length: {len(body)}\r\n\r\n'.encode())
+                head = f'HTTP/1.1 {status}\r\nETag: "1"\r\n{extra}Content-Length: {len(body)}\r\n\r\n'
+                writer.write(head.encode())
+                self.totals["bytes"] += len(head)
                 self.totals["requests"] += 1
                 # Replies share the wire a piece at a time, and one whose client has hung up stops using it.
-                for start in range(0, len(body) * (method != "HEAD"), 2**18):
+                for start in range(0, 0 if method == "HEAD" else len(body), 2**18):
                     piece = body[start : start + 2**18]
                     async with self.wire:
                         if reader.at_eof() or writer.is_closing():
@@ -97,6 +103,11 @@ def serving(folder, delay=0.05, bits_per_second=1e9):
 def totals(url):
     with urllib.request.urlopen(f"{url}/totals") as reply:
         return json.load(reply)
+
+
+def stall(url):
+    """From now on the server accepts requests, and never answers."""
+    urllib.request.urlopen(f"{url}/stall").close()
 
 
 async def _main(folder, delay, rate):

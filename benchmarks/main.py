@@ -16,26 +16,34 @@ from link import serving
 from volumes import VOLUMES
 
 HERE = Path(__file__).parent
-STEPS = ["open", "jump", "scroll, mean", "scroll, worst step", "pan"]
-GOALS = {
-    "remote": [(4, 0.9), (14, 1), (50, 2), (100, 5), (20, 2)],
-    "local": [(2, 0.9), (4, 0.8), (30, 1), (15, 3), (10, 2)],
-}
-RATE = 1e9 / 8
+STEPS = ["open", "jump and zoom", "jump", "scroll, mean", "scroll, worst step", "pan"]
+RATE, SLOW_RATE = 1e9 / 8, 1e8 / 8
 
 
-def child(script, *arguments, **environment):
+def child(script, *arguments, cache=None):
+    """A fresh process with default settings and, unless it is given one, an empty cache on disk."""
     command = [sys.executable, HERE / script, *map(str, arguments)]
-    result = subprocess.run(command, capture_output=True, text=True, env={**os.environ, **environment})
+    with tempfile.TemporaryDirectory() as home:
+        places = {
+            "NAPARI_CONFIG": f"{home}/napari.yaml",
+            "XDG_STATE_HOME": home,
+            "OME_REGIONS_CACHE_DIR": cache or home,
+        }
+        places["PYTHONDONTWRITEBYTECODE"] = ""  # users do not compile every module on every start
+        result = subprocess.run(command, capture_output=True, text=True, env={**os.environ, **places})
     if result.returncode:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{result.stderr}")
-    figures = json.loads(result.stdout.splitlines()[-1])
-    return figures | {"exit": time.time() - figures.get("closed at", math.nan)}
+    return json.loads(result.stdout.splitlines()[-1])
 
 
-def median_of(runs, script, *arguments, **environment):
-    results = [child(script, *arguments, **environment) for _ in range(runs)]
-    return {name: statistics.median(result[name] for result in results) for name in results[0]}
+def medians(runs, script, *cases):
+    """For each case, a list of arguments. They take turns, so that all meet the same machine."""
+    results = zip(*([child(script, *arguments) for arguments in cases] for _ in range(runs)), strict=True)
+    return [{name: statistics.median(run[name] for run in case) for name in case[0]} for case in results]
+
+
+def median_of(runs, script, *arguments):
+    return medians(runs, script, arguments)[0]
 
 
 def shown(seconds):
@@ -50,59 +58,74 @@ def row(*cells):
     print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
-def headline(folder, url, runs):
-    table("Step", "ours", "napari-ome-zarr", "baseline", "Ratio to each", "Goal")
+def headline(folder, *_):
+    """By hand, over 100 ms and 100 Mbit/s."""
+    columns = []
+    for volume in ("chunks128", "hela"):
+        with serving(folder, 0.1, SLOW_RATE * 8) as url, tempfile.TemporaryDirectory() as cache:
+            first = child("hand.py", url, folder, volume, cache=cache)
+            again = child("hand.py", url, folder, volume, "--wander", cache=cache)
+        alone = child("hand.py", url, folder, volume, "--alone")
+        whole, share = first["whole chunks"] / SLOW_RATE, again["bytes"] / first["bytes"]
+        columns.append(
+            {
+                "Longest freeze, on jumps": shown(first["freeze on a jump"]),
+                "The first jump, when napari builds a font": shown(first["first text"]),
+                "Longest freeze, on drags, keys and the wheel": shown(again["freeze"]),
+                "The same with a stalled server": shown(again["freeze when stalled"]),
+                "The same in napari alone, with nothing to read": shown(alone["freeze"]),
+                "A coarse picture of the new place, at worst": shown(first["picture"]),
+                "Jump until sharp, mean over depths": f"{shown(first['sharp'])} ({first['sharp'] / whole:.2f})",
+                "Whole chunks need on the link": shown(whole),
+                "The same views after a restart": f"{shown(again['sharp'])}, {share:.2%} of the bytes",
+            }
+        )
+    table("100 ms, 100 Mbit/s", "128³ chunks", "64³ chunks")
+    for title in columns[0]:
+        row(title, *(column[title] for column in columns))
+
+
+def against_baseline(runs, cases):
+    table("Ours, and the baseline's time over ours", *STEPS)
+    results = {}
+    for title, *arguments in cases:
+        ours, baseline = medians(runs, "browse.py", ["ours", *arguments], ["baseline", *arguments])
+        row(title, *(f"{shown(ours[step])}, {baseline[step] / ours[step]:.2f}x" for step in STEPS))
+        results[title] = ours
+    return results
+
+
+def fast(folder, url, runs):
+    """By code, over 50 ms and 1 Gbit/s, and from a local disk."""
+    ours = against_baseline(runs, [("remote", url, "hela"), ("local", folder, "hela")])
     for where, base in (("remote", url), ("local", folder)):
-        ours, baseline = (median_of(runs, "browse.py", reader, base, "hela") for reader in ("ours", "baseline"))
         other = child("browse.py", "napari-ome-zarr", base, "hela")
-        for step, goals in zip(STEPS, GOALS[where], strict=True):
-            ratios = [result[step] / ours[step] for result in (other, baseline)]
-            marked = (f"{ratio:.3g}x" + " (short)" * (ratio < goal) for ratio, goal in zip(ratios, goals, strict=True))
-            row(
-                f"{where} {step}",
-                *(shown(r[step]) for r in (ours, other, baseline)),
-                ", ".join(marked),
-                "{}x, {}x".format(*goals),
-            )
+        row(f"{where}, napari-ome-zarr's time over ours", *(f"{other[s] / ours[where][s]:.3g}x" for s in STEPS))
 
 
-def wide(folder, url, _):
-    table("Remote case: ours (baseline)", *STEPS, "requests per chunk shown")
-    with serving(folder, 0.15, 1e8) as slow:
-        for title, *arguments in (
-            ("as above", url, "hela"),
-            ("128³ chunks", url, "chunks128"),
-            ("sharded v3", url, "sharded"),
+def labels(_, url, runs):
+    against_baseline(
+        runs,
+        [
+            ("EM alone", url, "hela"),
+            ("EM and three dense label layers", url, "hela", "mask0", "mask1", "mask2"),
             ("uint64 labels, ids up to 50,000", url, "small-ids"),
             ("uint64 labels, ids up to 2⁶³", url, "ids"),
+        ],
+    )
+
+
+def wide(_, url, __):
+    against_baseline(
+        1,
+        [
+            ("128³ chunks", url, "chunks128"),
+            ("sharded v3", url, "sharded"),
             ("5D, two channels", url, "light"),
             ("rolled axes", url, "hela", "--rolled"),
             ("49645 × 21451 × 23601, 15 levels", url, "liver"),
-            (
-                "EM and three label layers, objects in a fifth of the chunks",
-                url,
-                "hela",
-                "sparse0",
-                "sparse1",
-                "sparse2",
-            ),
-            ("EM and three label layers, objects in every chunk", url, "hela", "mask0", "mask1", "mask2"),
-            ("150 ms, 100 Mbit/s", slow, "hela"),
-        ):
-            ours, baseline = (child("browse.py", reader, *arguments) for reader in ("ours", "baseline"))
-            row(
-                title,
-                *(f"{shown(ours[s])} ({shown(baseline[s])})" for s in STEPS),
-                f"{ours['requests per chunk shown']:.1f}",
-            )
-
-
-def background(folder, url, _):
-    table("Async slicing", *STEPS, "longest block", "exit")
-    with serving(folder, 0.15, 1e8) as slow:
-        for title, base in (("50 ms, 1 Gbit/s", url), ("150 ms, 100 Mbit/s", slow)):
-            result = child("browse.py", "ours", base, "hela", NAPARI_ASYNC="1")
-            row(title, *(shown(result[name]) for name in (*STEPS, "longest block", "exit")))
+        ],
+    )
 
 
 def soak(folder, url, _):
@@ -187,7 +210,7 @@ def metadata(folder, url, runs):
             row(f"`ome-regions {command}`, {where}, whole process", shown(time.perf_counter() - start), "")
 
 
-PARTS = {part.__name__: part for part in (headline, wide, background, bulk, metadata, soak)}
+PARTS = {part.__name__: part for part in (headline, fast, labels, wide, bulk, metadata, soak)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import zarr
 
 POOL = 97
 
@@ -63,6 +62,8 @@ class Volume:
         return self.pool_block(self.pool_number(level, file))[inner]
 
     def write(self, folder):
+        import zarr  # here, so that no reader finds it imported already
+
         root = Path(folder, f"{self.name}.zarr")
         if (root / "done").exists():
             return root
@@ -76,7 +77,7 @@ class Volume:
                 "chunk_key_encoding": {"name": "v2", "separator": "/"},
             }
         options["config"] = {"write_empty_chunks": True}
-        prefix = ["c"] * bool(self.shard)
+        prefix = ["c"] if self.shard else []
         (root / "pool").mkdir(parents=True)
         for number in range(self.pool_size):
             zarr.create_array(root / "scratch", shape=self.file_shape, overwrite=True, **options)[...] = (
