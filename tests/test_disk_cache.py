@@ -454,3 +454,14 @@ def test_a_cache_of_the_first_layout_is_read(tmp_path, place, serve, monkeypatch
     server = serve(tmp_path, fault=lambda request: 304 if request.headers.get("If-None-Match") == '"1"' else 404)
     monkeypatch.setenv("http_proxy", server.url)  # so the name is never looked up
     assert run(HttpStore(parse_address("http://data.invalid")).get("0", Part(2, 5)))[:3] == (b"nthet", '"1"', 9)
+
+
+def test_a_file_that_gets_a_validator_only_later_keeps_its_version(server):
+    """As one that was just written does behind `python -m http.server`. A save would take it for replaced."""
+    server.ranges, server.etag, server.headers = False, False, {"Last-Modified": ""}
+    store = opening(server)
+    first = run(store.get("0", Part(0, 9)))
+    server.headers = {}
+    read(store, [0])
+    store.recheck("0")
+    assert run(store.get("0", Part(0, 9))) == first

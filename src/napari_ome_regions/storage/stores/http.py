@@ -36,7 +36,8 @@ class HttpStore(Store):
         self._cached = CachedFiles(self)
         self._latencies: deque[float] = deque(maxlen=16)
         self._takes_suffixes = ".blob." not in address.host
-        self._whole_versions: dict[tuple[str, int], str] = {}
+        self._made_up_versions: dict[str, set[str]] = {}
+        """By key, the checksums that have stood in for a validator."""
 
     @property
     def is_private(self) -> bool:
@@ -128,7 +129,8 @@ class HttpStore(Store):
             start, reply = self._partial(key, part, response)
         else:
             start, reply = 0, Reply(response.body, response.version, len(response.body))
-        self._cached.note(key, start, reply if response.may_be_kept else None)
+        # From the disk cache, the same bytes would come back under another version than the one made up for them.
+        self._cached.note(key, start, reply if response.may_be_kept and key not in self._made_up_versions else None)
         if part and response.status == 200:
             whole = await asyncio.to_thread(self._whole_file, key, response)
             reply = await asyncio.to_thread(whole.cut, part)
@@ -188,11 +190,11 @@ class HttpStore(Store):
 
     def _whole_file(self, key: str, response: Response) -> WholeFile:
         # The same bytes keep their version if they are fetched again, even where the first reply had no validator.
-        checksum = zlib.crc32(response.body)
-        version = self._whole_versions.get((key, checksum)) or response.version
-        if version is None:
-            version = self._whole_versions[key, checksum] = str(checksum)
-        return WholeFile(response.body, version)
+        checksum = str(zlib.crc32(response.body))
+        if response.version and checksum not in self._made_up_versions.get(key, ()):
+            return WholeFile(response.body, response.version)
+        self._made_up_versions.setdefault(key, set()).add(checksum)
+        return WholeFile(response.body, checksum)
 
     def _adapt(self, response: Response) -> None:
         """A nearby server that closes each connection (`python -m http.server`) drops a burst of new ones."""
