@@ -68,7 +68,10 @@ class ShardedChunks(FileChunks):
 
     async def _index(self, key: str, *, fresh: bool) -> tuple[Chunk, str | None]:
         cached = None if fresh else _shard_indexes.get((self.token, key))
-        return cached or await self._requests.get(key, lambda: self._read_index(key))
+        try:
+            return cached or await self._requests.get(key, lambda: self._read_index(key))
+        except CorruptDataError:  # it may have been a copy of a bad reply, which is forgotten now
+            return await self._requests.get(key, lambda: self._read_index(key))
 
     async def _load(self, wants: Sequence[Want], emit: EmitOutcome, *, fresh: bool) -> None:
         key = self._key(self.group(wants[0].index), self._separators[0])
