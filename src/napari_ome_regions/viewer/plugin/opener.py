@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
@@ -34,6 +35,8 @@ def open_for_napari(sources: Sequence[Prepare], *, is_remote: bool) -> list[Any]
 
         open_in_background(viewer_in_use(), prepare_all)
         return _NOTHING_TO_ADD
+    if is_remote:  # first, so that the other imports run while the server answers
+        importlib.import_module("napari_ome_regions.storage.stores.http")
     cancel = Cancel()
     with ThreadPoolExecutor(1) as thread:
         try:
