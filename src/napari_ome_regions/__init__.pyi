@@ -1,0 +1,77 @@
+from .catalog.container import Container
+from .catalog.discovery import Entry
+from .catalog.opening import Opening, open_container, open_pyramid, openorganelle_datasets, prepare
+from .errors import (
+    AccessDeniedError,
+    CancelledError,
+    CorruptDataError,
+    MetadataError,
+    NothingStoredError,
+    NothingStoredWarning,
+    OmeRegionsError,
+    ReadError,
+    RegionError,
+    SourceError,
+    TargetError,
+    TargetExistsError,
+    TooLargeError,
+)
+from .export.convert import convert
+from .export.save import Saved, save
+from .findings import Finding
+from .geometry.region import Region
+from .geometry.registration import Registration
+from .objects.measure import Measurements, measure
+from .pyramids.level import Level
+from .pyramids.placement import register
+from .pyramids.pyramid import Pyramid
+from .regions.plan import CropPlan, load, plan_crop
+from .storage.chunks.decoded import set_cache_bytes
+from .storage.loop import Cancel
+from .storage.stores.disk.settings import (
+    set_disk_cache_bytes,
+    set_disk_cache_folder,
+    set_disk_cache_private,
+)
+
+__all__ = [
+    "AccessDeniedError",
+    "Cancel",
+    "CancelledError",
+    "Container",
+    "CorruptDataError",
+    "CropPlan",
+    "Entry",
+    "Finding",
+    "Level",
+    "Measurements",
+    "MetadataError",
+    "NothingStoredError",
+    "NothingStoredWarning",
+    "OmeRegionsError",
+    "Opening",
+    "Pyramid",
+    "ReadError",
+    "Region",
+    "RegionError",
+    "Registration",
+    "Saved",
+    "SourceError",
+    "TargetError",
+    "TargetExistsError",
+    "TooLargeError",
+    "convert",
+    "load",
+    "measure",
+    "open_container",
+    "open_pyramid",
+    "openorganelle_datasets",
+    "plan_crop",
+    "prepare",
+    "register",
+    "save",
+    "set_cache_bytes",
+    "set_disk_cache_bytes",
+    "set_disk_cache_folder",
+    "set_disk_cache_private",
+]
