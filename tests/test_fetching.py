@@ -121,6 +121,19 @@ def test_visible_chunks_go_first_and_stale_ones_are_dropped(remote, monkeypatch)
     assert [request.path.split("/")[-2] for request in server.chunks] == ["7", *"5" * 8, *"7" * 7]
 
 
+def test_a_side_view_waits_for_the_main_one_and_goes_before_looking_ahead(remote):
+    server, image = remote()
+    chunks, gate, arrived = image.levels[0].voxels.source, threading.Event(), threading.Event()
+    server.fault = lambda request: arrived.set() or ("/0/5/" in request.path and gate.wait(10) and None) or None
+    claims = [claim(chunks, [(0, 5, 0)], Urgency.VISIBLE)]
+    assert arrived.wait(10)
+    claims += [claim(chunks, [(1, 7, 0)], Urgency.AHEAD), claim(chunks, [(1, 6, 0), (1, 6, 1)], Urgency.BESIDE)]
+    assert claim(chunks, [(1, 4, 0)], Urgency.PLANE).done.wait(10)
+    gate.set()
+    assert all(held.done.wait(10) for held in claims)
+    assert [request.path.split("/")[-2] for request in server.chunks] == [*"54667"]
+
+
 class Scripted(ChunkSource):
     """Eight planes a chunk. Each load waits until the test lets it succeed, stop early, or fail."""
 
@@ -202,7 +215,7 @@ def test_random_claims_releases_and_failures_leave_nothing_behind(seed):
         assert set(answered) <= set(indexes) if held in released else set(answered) == set(indexes)
         assert bool(held.error) == bool(held.damaged)
         for (number,), chunk in got:
-            assert len(chunk) >= (depth if depth and held.urgency == Urgency.VISIBLE else 8)
+            assert len(chunk) >= (depth if depth and held.urgency.is_on_screen else 8)
             assert chunk.tolist() == list(range(8 * number, 8 * number + len(chunk)))
     lane = fetcher._fetcher()._lanes[source.lane]
     assert (lane.busy, lane.awaited, lane.running, lane.claims, lane._ranks) == (0, 0, set(), [], {})

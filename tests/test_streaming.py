@@ -12,6 +12,7 @@ from qtpy.QtWidgets import QApplication
 
 import napari_ome_regions as omr
 from napari_ome_regions.viewer.streaming import tile
+from napari_ome_regions.viewer.windows import services_of
 
 SHAPE, CHUNK = (256, 4096, 4096), 64
 GREYS = {level: 240 - 40 * level for level in range(4)}
@@ -221,6 +222,31 @@ def test_a_layers_data_in_another_window_sharpens_there(qtbot, viewer, make_napa
     qtbot.waitUntil(lambda: (picture_now(second) == GREYS[0]).all(), timeout=20_000)
     settle(qtbot, viewer)
     assert (picture_now(viewer) == GREYS[0]).all()
+
+
+def test_a_secondary_canvas_waits_for_the_main_one_and_fetches_only_what_it_shows(
+    qtbot, viewer, make_napari_viewer, server
+):
+    side, first = make_napari_viewer(show=True), viewer.layers[0]
+    services_of(side).streamer.is_secondary = True
+    side.add_image(first.data, multiscale=True, contrast_limits=(0, 255), scale=first.scale, units=first.units)
+    side.scene.camera.zoom, side.scene.camera.center = 400, (0, 5, 5)
+    settle(qtbot, side)
+    quiet(qtbot, server)
+    gate = Gate(server)
+    click_slider(qtbot, viewer, 0.9)
+    click_slider(qtbot, side, 0.05)
+    quiet(qtbot, server)
+    assert canvas_text(side) == "Loading…"
+    assert not [request for request in server.chunks if "/s0/0/" in request.path]
+
+    gate.open()
+    settle(qtbot, side)
+    quiet(qtbot, server)
+    assert (picture_now(side) == GREYS[0]).all()
+    (_, top, left), (_, bottom, right) = side.layers[0].corner_pixels // CHUNK
+    asked = {tuple(map(int, request.path.split("/")[-2:])) for request in server.chunks if "/s0/0/" in request.path}
+    assert asked == {(y, x) for y in range(top, bottom + 1) for x in range(left, right + 1)}
 
 
 def test_a_chunk_whose_start_was_shown_turns_to_stripes_when_its_checksum_fails(qtbot, viewer, tmp_path):

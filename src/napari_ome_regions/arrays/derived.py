@@ -19,14 +19,13 @@ from napari_ome_regions.arrays.reading import ReadOptions
 from napari_ome_regions.arrays.voxels import Derived, TouchedChunks, Voxels
 from napari_ome_regions.errors import RegionError
 from napari_ome_regions.geometry.grid import OUTSIDE, halved_shape
-from napari_ome_regions.storage.chunks.fetcher import Urgency
 
 _READ_BYTES = 2**28
 
 
 def read_each(parts: Sequence[tuple[Voxels, Selection]], options: ReadOptions) -> Iterator[Block]:
     """Read several arrays side by side, and yield them in order, with a bounded number of them in memory."""
-    if options.urgency == Urgency.VISIBLE:  # the cache holds what comes early
+    if options.urgency.is_on_screen:  # the cache holds what comes early
         claims = [chunks.claim(options.urgency) for voxels, selection in parts for chunks in voxels.touched(selection)]
         try:
             yield from (voxels.read(selection, options) for voxels, selection in parts)

@@ -16,13 +16,19 @@ Deliver = Callable[[Index, Chunk], None]
 class Urgency(enum.IntEnum):
     VISIBLE = 0
     """On the screen: in the order given, and of a plane only as much of each chunk as it needs."""
-    PLANE = 1
+    BESIDE = 1
+    """On a side canvas: like VISIBLE, once all that is VISIBLE has come."""
+    PLANE = 2
     """A script's plane. Its chunks come whole, so that their checksums count, and are kept for the next plane."""
-    PATCH = 2
+    PATCH = 3
     """A script's small box. Kept too, but in less room, as every worker of a data loader has a cache."""
-    BULK = 3
+    BULK = 4
     """Read once and not kept, so that it does not push what the user looks at out of the cache."""
-    AHEAD = 4
+    AHEAD = 5
+
+    @property
+    def is_on_screen(self) -> bool:
+        return self <= Urgency.BESIDE
 
 
 class Claim:

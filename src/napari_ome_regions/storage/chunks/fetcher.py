@@ -188,7 +188,7 @@ class _Fetcher:
             claim.error = claim.error or error
             claim.damaged.append(index)
             # One damaged chunk says nothing about the others, but a store that fails would fail them all.
-            if not (isinstance(error, CorruptDataError) and claim.urgency == Urgency.VISIBLE):
+            if not (isinstance(error, CorruptDataError) and claim.urgency.is_on_screen):
                 claim.done.set()
 
 
@@ -221,9 +221,9 @@ def claim(
 ) -> Claim:
     """Ask for chunks. `deliver` gets those in the cache at once, and the others later on worker threads.
 
-    With a `depth`, a VISIBLE claim is content with that many planes of each chunk, and may be given no more.
+    With a `depth`, a claim for the screen is content with that many planes of each chunk, and may be given no more.
     """
-    is_visible = urgency == Urgency.VISIBLE
+    is_visible = urgency.is_on_screen
     new = Claim(chunks, urgency, deliver, depth if is_visible else None, _fetcher().release)
     hits, misses = [], []
     for index, held in zip(indexes, cache.get_all([(chunks.token, index) for index in indexes]), strict=True):

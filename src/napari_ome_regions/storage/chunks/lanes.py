@@ -14,7 +14,7 @@ from napari_ome_regions.storage.chunks.source import ChunkSource, Index, Want
 
 _LIGHT_BYTES = 2**15
 """Chunks that are stored in less, as most labels are, do not wait for room on the link."""
-_PACED = (Urgency.VISIBLE, Urgency.AHEAD)
+_PACED = (Urgency.VISIBLE, Urgency.BESIDE, Urgency.AHEAD)
 
 
 class Batch:
@@ -51,6 +51,11 @@ class Lane:
         self._ranks: dict[Claim, tuple[Urgency, int]] = {}
         self._numbers = itertools.count()
         self._flying: dict[Urgency, float] = dict.fromkeys(Urgency, 0)
+
+    @property
+    def _awaits_main_view(self) -> bool:
+        """Replies share the link, so even those that were asked for later would hold it up."""
+        return any(claim.urgency == Urgency.VISIBLE and not claim.done.is_set() for claim in self._ranks)
 
     def queue(self, claim: Claim) -> None:
         if claim not in self._ranks:
@@ -90,11 +95,13 @@ class Lane:
         for claim in list(self.claims):
             if held_up not in (None, claim.urgency) or (claim.urgency == Urgency.AHEAD and self.awaited):
                 return
+            if claim.urgency == Urgency.BESIDE and self._awaits_main_view:
+                continue
             while _next_of(claim):
                 if self.busy >= _share(claim.chunks, claim.urgency):
                     return
                 if not self._link_has_room(claim, is_first=held_up is None):
-                    if claim.urgency == Urgency.VISIBLE and not claim.is_prepared:
+                    if claim.urgency.is_on_screen and not claim.is_prepared:
                         claim.is_prepared = True
                         claim.chunks.prepare([pending.index for pending in claim.queue])
                     held_up = claim.urgency
@@ -123,7 +130,7 @@ class Lane:
             return True
         if not is_first:
             return False
-        delay = self.link.delay(self._flying[claim.urgency], is_ahead=claim.urgency == Urgency.AHEAD)
+        delay = self.link.delay(self._flying[claim.urgency], is_ahead=claim.urgency != Urgency.VISIBLE)
         if delay:
             self.delay = delay
         return not delay

@@ -60,7 +60,7 @@ class Lookahead:
     """Used only on the GUI thread."""
 
     def __init__(self) -> None:
-        self._claims: dict[Urgency, list[Claim]] = {Urgency.VISIBLE: [], Urgency.AHEAD: []}
+        self._claims: dict[Urgency, list[Claim]] = {urgency: [] for urgency in Urgency}
         self._told: weakref.WeakSet[Claim] = weakref.WeakSet()
         self._state: object = None
         self._ahead: Hashable = None
@@ -88,7 +88,7 @@ class Lookahead:
         for urgency in self._claims:
             self._replace(urgency, [])
 
-    def fetch_visible(self, viewer: Any, *, coarse_first: bool) -> bool:
+    def fetch_visible(self, viewer: Any, urgency: Urgency, *, coarse_first: bool) -> bool:
         """Says whether the view is a new one."""
         dims, camera = viewer.dims, viewer.scene.camera
         layers = [(layer, stream) for layer, stream in streamed_layers(viewer) if layer.visible and not stream.hold]
@@ -106,7 +106,7 @@ class Lookahead:
         if wanted and coarse_first:
             coarse = [chunks for view in self._views for chunks in _coarse_picture(view)]
             wanted = [(chunks, centre_first(chunks, chunks.missing())) for chunks in coarse] + wanted
-        self._replace(Urgency.VISIBLE, wanted)
+        self._replace(urgency, wanted)
         if wanted:  # the link is needed for what is visible
             self._ahead = None
             self._replace(Urgency.AHEAD, [])

@@ -62,11 +62,15 @@ class Drawn:
 class Watcher(Protocol):
     """The viewer that explains stand-ins and stripes, and draws them again."""
 
+    is_secondary: bool
     moved_by_hand: bool
     deadline: float
     """The `time.monotonic()` until which all slices of a move by hand may wait."""
     interrupt: Cancel
     """Ends the waits of napari's slicing thread."""
+
+    @property
+    def urgency(self) -> Urgency: ...
 
     def fetch_visible(self, *, by_hand: bool) -> None: ...
 
@@ -97,6 +101,10 @@ class LayerStream:
     def last_stored(self) -> Voxels:
         return next((level.voxels for level in reversed(self.levels) if level.is_stored), self.levels[0].voxels)
 
+    @property
+    def _urgency(self) -> Urgency:
+        return self.watcher.urgency if self.watcher else Urgency.VISIBLE
+
     def with_levels(self, numbers: Iterable[int]) -> LayerStream:
         """A stream for another layer that shows the same voxels."""
         levels = [self.levels[number] for number in numbers]
@@ -110,22 +118,22 @@ class LayerStream:
                 drawn.tile.release()
 
     def draw(self, level: int, selection: Selection, caller: Caller) -> Block:
-        block, self.view = self._draw(level, selection, caller, self.view, Urgency.VISIBLE)
+        block, self.view = self._draw(level, selection, caller, self.view, self._urgency)
         if self.wants_limits and not self.found_limits and self.view == Drawn(level) and not self.hold:
             self.found_limits = limits_of(block, self.levels[level].voxels.fill)
         return block
 
     def draw_thumbnail(self, selection: Selection, caller: Caller) -> Block:
-        """Nobody waits for a thumbnail."""
+        """Nobody waits for a thumbnail, and a side canvas shows none."""
+        if self.watcher and self.watcher.is_secondary:
+            return np.zeros(tuple(map(len, selection)), self.levels[-1].voxels.dtype)
         block, self.overview = self._draw(len(self.levels) - 1, selection, caller, self.overview, Urgency.AHEAD)
         return block
 
     def draw_kept_level(self, caller: Caller) -> Block:
         """napari reads the coarsest level of a 2D pyramid once, and shows that until it gets new data."""
         level = len(self.levels) - 1
-        block, self.overview = self._draw(
-            level, self.levels[level].voxels.whole, caller, self.overview, Urgency.VISIBLE
-        )
+        block, self.overview = self._draw(level, self.levels[level].voxels.whole, caller, self.overview, self._urgency)
         return block
 
     def _draw(
@@ -148,7 +156,7 @@ class LayerStream:
         return block, drawn
 
     def _read(self, level: int, selection: Selection, cancel: Cancel) -> tuple[Block, Drawn]:
-        result = self.levels[level].voxels.read_result(selection, ReadOptions(Urgency.VISIBLE, cancel))
+        result = self.levels[level].voxels.read_result(selection, ReadOptions(self._urgency, cancel))
         return result.block, Drawn(level, nothing_stored=self.is_image and result.nothing_stored)
 
     def _stream(
@@ -157,7 +165,7 @@ class LayerStream:
         on_gui_thread = threading.current_thread() is threading.main_thread()
         touched = list(self.levels[level].voxels.touched(selection))
         is_cached = not any(chunks.missing() for chunks in touched)
-        is_visible = urgency == Urgency.VISIBLE
+        is_visible = urgency.is_on_screen
         if is_visible and not on_gui_thread and not is_cached:
             watcher.let_gui_ask_first()
         by_hand = caller.is_by_hand if on_gui_thread else True
@@ -165,7 +173,7 @@ class LayerStream:
             by_hand = by_hand and watcher.moved_by_hand
         is_same = last is not None and not last.is_released and (last.level, last.selection) == (level, selection)
         is_slow = last is not None or not all(chunks.source.address.is_local for chunks in touched)
-        if is_visible and by_hand and is_slow and not is_cached and not is_same:
+        if urgency == Urgency.VISIBLE and by_hand and is_slow and not is_cached and not is_same:
             pause(_FRAME_SECONDS)
         if is_visible and on_gui_thread and not is_cached:
             watcher.fetch_visible(by_hand=by_hand)

@@ -38,6 +38,8 @@ class Streamer:
     def __init__(self, viewer: Any, status: CanvasStatus, on_stand_in: Callable[[], object]) -> None:
         self._viewer, self._status, self._on_stand_in = weakref.ref(viewer), status, on_stand_in
         self.moved_by_hand, self.deadline, self.interrupt = False, 0.0, Cancel()
+        self.is_secondary = False
+        """Set for a side canvas before it gets layers. It then waits for the main view, and never looks ahead."""
         self._lookahead = Lookahead()
         self._has_noticed = self._is_loading = self._had_tiles = self._is_redrawing = False
         self._next_redraw = 0.0
@@ -64,6 +66,11 @@ class Streamer:
             self._follow(layer)
 
     @property
+    def urgency(self) -> Urgency:
+        """Of what its canvas shows."""
+        return Urgency.BESIDE if self.is_secondary else Urgency.VISIBLE
+
+    @property
     def is_busy(self) -> bool:
         """Whether some visible layer does not show its final pixels yet, and may still get them."""
         for layer, stream in self._visible():
@@ -79,8 +86,8 @@ class Streamer:
 
     def fetch_visible(self, *, by_hand: bool) -> None:
         """Start on all visible layers at once, as napari slices them one after another."""
-        if (viewer := self._viewer()) and self._lookahead.fetch_visible(viewer, coarse_first=by_hand):
-            self.deadline = 0.0 if self._is_redrawing else time.monotonic() + PATIENCE
+        if (viewer := self._viewer()) and self._lookahead.fetch_visible(viewer, self.urgency, coarse_first=by_hand):
+            self.deadline = 0.0 if self._is_redrawing or self.is_secondary else time.monotonic() + PATIENCE
         self._keep_checking()
 
     def let_gui_ask_first(self) -> None:
@@ -168,8 +175,9 @@ class Streamer:
 
     def _look_ahead(self) -> None:
         self.fetch_visible(by_hand=self.moved_by_hand)
-        self._lookahead.fetch_ahead()
-        self._later.start()
+        if not self.is_secondary:
+            self._lookahead.fetch_ahead()
+            self._later.start()
         self._on_slice()
 
     def _follow_up(self) -> None:
