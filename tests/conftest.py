@@ -17,6 +17,7 @@ for _name in [
 os.environ.update(
     NAPARI_CONFIG=f"{_HOME.name}/napari/settings.yaml",
     XDG_STATE_HOME=f"{_HOME.name}/state",
+    XDG_DATA_HOME=f"{_HOME.name}/data",
     XDG_CACHE_HOME=f"{_HOME.name}/cache",
     AWS_CONFIG_FILE=f"{_HOME.name}/aws-config",
     AWS_SHARED_CREDENTIALS_FILE=f"{_HOME.name}/aws-credentials",
@@ -41,6 +42,7 @@ def _fresh_state(tmp_path_factory, monkeypatch):
 
     state = tmp_path_factory.mktemp("state")
     monkeypatch.setattr(platformdirs, "user_state_path", lambda name: state)
+    monkeypatch.setattr(platformdirs, "user_data_path", lambda name: state / "data")
     monkeypatch.setattr(platformdirs, "user_cache_path", lambda name: Path(_HOME.name, "cache", name))
     monkeypatch.setenv("OME_REGIONS_CACHE_DIR", str(state / "chunks"))
     yield

@@ -38,9 +38,16 @@ def ask_for_region(parent: QWidget, name: str) -> tuple[Path, str] | None:
 
 
 def ask_for_table(parent: QWidget, name: str) -> Path | None:
-    target, _ = _ask(parent, "Save the table", f"{folder_names([name])[0]}.csv", "CSV (*.csv)")
-    if target and not Path(target).suffix:
-        target += ".csv"
+    return ask_for_file(parent, "Save the table", name, "CSV (*.csv)", ".csv", any_suffix=True)
+
+
+def ask_for_file(
+    parent: QWidget, title: str, name: str, filters: str, suffix: str, *, any_suffix: bool = False
+) -> Path | None:
+    """A file that ends in `suffix`, or with `any_suffix` in any that was typed. The user has agreed to replace it."""
+    target, _ = _ask(parent, title, folder_names([name])[0] + suffix, filters)
+    if target and not (Path(target).suffix if any_suffix else target.lower().endswith(suffix)):
+        target += suffix
     return Path(target) if _may_write(parent, target) else None
 
 
