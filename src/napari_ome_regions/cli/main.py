@@ -13,7 +13,7 @@ import sys
 from collections.abc import Sequence
 
 from napari_ome_regions.arrays.interrupts import handle_stop_signals, interrupt
-from napari_ome_regions.cli import cache, convert, crop, info, ls, measure, view
+from napari_ome_regions.cli import cache, convert, crop, info, ls, measure, mesh, view
 from napari_ome_regions.cli.options import add_voxel_size
 from napari_ome_regions.errors import NothingStoredError, OmeRegionsError, TargetExistsError
 from napari_ome_regions.text import plain
@@ -27,7 +27,8 @@ _HINTS: dict[type[OmeRegionsError], str] = {
 
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="ome-regions", description="View, list, cut and measure OME-Zarr and N5. A SOURCE is a path, URL or link."
+        prog="ome-regions",
+        description="View, list, cut, measure and mesh OME-Zarr and N5. A SOURCE is a path, URL or link.",
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -37,7 +38,7 @@ def make_parser() -> argparse.ArgumentParser:
     add_voxel_size(command)
     command.set_defaults(run=view.view)
 
-    for module in (ls, info, crop, measure, convert, cache):
+    for module in (ls, info, crop, measure, mesh, convert, cache):
         module.add_command(commands)
     return parser
 
@@ -47,7 +48,7 @@ def _joined(arguments: Sequence[str]) -> list[str]:
     joined: list[str] = []
     for argument in arguments:
         last = joined[-1] if joined else ""
-        if last in ("--z", "--y", "--x", "--voxel-size"):
+        if last in ("--z", "--y", "--x", "--point", "--voxel-size"):
             joined[-1] += f"={argument}"
         elif last.startswith("--voxel-size=") and last.count(",") < 2 and re.fullmatch(r"[\d.]+", argument):
             joined[-1] += f",{argument}"

@@ -6,10 +6,8 @@ import argparse
 import sys
 
 from napari_ome_regions.arrays.jobs import Job
-from napari_ome_regions.catalog.opening import prepare
-from napari_ome_regions.cli.common import as_labels, progress_bar, remark
-from napari_ome_regions.cli.options import Commands, add_level, add_region, add_voxel_size, region_from
-from napari_ome_regions.errors import SourceError
+from napari_ome_regions.cli.common import progress_bar, remark
+from napari_ome_regions.cli.options import Commands, add_level, add_region, add_voxel_size, labels_from, region_from
 from napari_ome_regions.objects.measure import measure
 from napari_ome_regions.objects.table import check_table_target, csv_pieces
 
@@ -29,19 +27,7 @@ def add_command(commands: Commands) -> None:
 
 def run(options: argparse.Namespace) -> None:
     region = region_from(options)
-    opening = prepare(options.source, voxel_size=options.voxel_size)
-    candidates = [pyramid for pyramid in opening.pyramids if pyramid.is_labels] or opening.pyramids
-    if len(candidates) > 1:
-        raise SourceError(
-            f"There are several label pyramids. Give one: {', '.join(item.source for item in candidates)}."
-        )
-    if not candidates:
-        raise opening.choice_error()
-    if opening.more and not candidates[0].is_labels:
-        raise SourceError(
-            f"{candidates[0].name} is an image. Add the path of its labels, which `ome-regions ls` lists."
-        )
-    labels = as_labels(candidates[0])
+    labels = labels_from(options)
     if options.output:
         check_table_target(options.output, labels, overwrite=options.overwrite)
     with progress_bar() as progress:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
-from napari_ome_regions.catalog.opening import open_pyramid
-from napari_ome_regions.errors import OmeRegionsError, RegionError
+from napari_ome_regions.catalog.opening import open_pyramid, prepare
+from napari_ome_regions.cli.common import as_labels
+from napari_ome_regions.errors import OmeRegionsError, RegionError, SourceError
 from napari_ome_regions.export.save import FORMATS
 from napari_ome_regions.geometry.region import SPACE, Region
 from napari_ome_regions.geometry.units import parse_voxel_size
+from napari_ome_regions.pyramids.pyramid import Pyramid
 
 Commands = Any
 """What `add_subparsers` returns, whose class is private."""
@@ -66,3 +68,20 @@ def region_from(options: argparse.Namespace) -> Region:
             raise RegionError(f"{like.name} has no voxel size, so it does not mark a region in µm.")
         spans = like.region.spans | spans
     return Region(**spans).grow(options.margin)
+
+
+def labels_from(options: argparse.Namespace) -> Pyramid:
+    """The one label pyramid that the source stands for."""
+    opening = prepare(options.source, voxel_size=options.voxel_size)
+    candidates = [pyramid for pyramid in opening.pyramids if pyramid.is_labels] or opening.pyramids
+    if len(candidates) > 1:
+        raise SourceError(
+            f"There are several label pyramids. Give one: {', '.join(item.source for item in candidates)}."
+        )
+    if not candidates:
+        raise opening.choice_error()
+    if opening.more and not candidates[0].is_labels:
+        raise SourceError(
+            f"{candidates[0].name} is an image. Add the path of its labels, which `ome-regions ls` lists."
+        )
+    return as_labels(candidates[0])

@@ -1,1 +1,1 @@
-"""Measuring the objects of a label pyramid."""
+"""The objects of a label pyramid: measuring them, following them, and their surfaces."""

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from napari_ome_regions.arrays.jobs import Box
 from napari_ome_regions.arrays.picks import Block
+from napari_ome_regions.objects.runs import run_borders
 
 _RUNS_AT_ONCE = 2**18
 _WAITING_ROWS = 2**14
@@ -69,11 +70,7 @@ class RunningTally:
 
 def tally_of(block: Block, box: Box) -> Tally:
     """Labels come in long runs along x, so runs are counted rather than voxels. 0 is left out."""
-    flat = block.reshape(-1)
-    begins = np.empty(flat.size + 1, bool)
-    np.not_equal(flat[1:], flat[:-1], out=begins[1:-1])
-    begins[:: block.shape[-1]] = True
-    edges = np.flatnonzero(begins)
+    flat, edges = block.reshape(-1), run_borders(block)
     running = RunningTally()
     for at in range(0, len(edges) - 1, _RUNS_AT_ONCE):
         some = edges[at : at + _RUNS_AT_ONCE + 1]
