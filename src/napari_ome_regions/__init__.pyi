@@ -1,10 +1,14 @@
 from .catalog.container import Container
 from .catalog.discovery import Entry
 from .catalog.opening import Opening, open_container, open_pyramid, openorganelle_datasets, prepare
+from .edits.opening import annotate, edit
+from .edits.points import Voxel
+from .edits.session import Edits
 from .errors import (
     AccessDeniedError,
     CancelledError,
     CorruptDataError,
+    EditError,
     MetadataError,
     NothingStoredError,
     NothingStoredWarning,
@@ -41,6 +45,8 @@ __all__ = [
     "Container",
     "CorruptDataError",
     "CropPlan",
+    "EditError",
+    "Edits",
     "Entry",
     "Finding",
     "Level",
@@ -60,7 +66,10 @@ __all__ = [
     "TargetError",
     "TargetExistsError",
     "TooLargeError",
+    "Voxel",
+    "annotate",
     "convert",
+    "edit",
     "load",
     "measure",
     "open_container",

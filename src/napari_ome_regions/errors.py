@@ -33,6 +33,10 @@ class NothingStoredError(TargetError):
     """Every chunk of an image to be exported is absent, and an empty export was not asked for."""
 
 
+class EditError(OmeRegionsError, ValueError):
+    """An edit may not, or could not, be made. The edits are as they were."""
+
+
 class ReadError(OmeRegionsError, OSError):
     """Stored bytes could not be fetched."""
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from napari_ome_regions.catalog.container import Container
 from napari_ome_regions.catalog.discovery import Entry
@@ -11,10 +14,11 @@ from napari_ome_regions.catalog.sources import Options, Source, candidates, loca
 from napari_ome_regions.errors import ReadError, SourceError
 from napari_ome_regions.formats import links
 from napari_ome_regions.formats.neuroglancer.state import LinkState
+from napari_ome_regions.overlay.folder import edits_folder
 from napari_ome_regions.pyramids.placement import lies_on, placed_on
 from napari_ome_regions.pyramids.pyramid import Pyramid, VoxelSize
 from napari_ome_regions.pyramids.recipe import Kind
-from napari_ome_regions.storage.address import join, parse_address
+from napari_ome_regions.storage.address import Address, join, parse_address
 from napari_ome_regions.storage.loop import Cancel, run
 from napari_ome_regions.storage.stores.access import Access
 from napari_ome_regions.storage.stores.connection import connect
@@ -53,6 +57,8 @@ class Opening:
 
 def open_container(source: Source, *, storage_options: Options = None, cancel: Cancel | None = None) -> Container:
     """Open a folder, a URL, a bucket prefix or any group in one. A Neuroglancer link gives its first layer's."""
+    if folder := _edits_at(source):
+        raise SourceError(f"{folder} holds edits, and is no container. Use `ome-regions info` or `open_pyramid`.")
     if view := view_of(source, storage_options, cancel):
         first = source_of(first_layer(view), view, storage_options)
         return open_container(first, storage_options=storage_options, cancel=cancel).whole(cancel)
@@ -68,17 +74,34 @@ def open_pyramid(
     cancel: Cancel | None = None,
 ) -> Pyramid:
     """The pyramid at a path or URL or, for a container, its only image. A link gives its first, where it puts it."""
+    if folder := _edits_at(source):
+        from napari_ome_regions.catalog.edited import open_edited
+
+        return _overridden(open_edited(folder, storage_options, cancel or Cancel()), kind, voxel_size)
     if view := view_of(source, storage_options, cancel):
         if first_layer(view).transform:
-            pyramid = open_first(view, storage_options, cancel)
-            pyramid = pyramid.as_kind(kind) if kind else pyramid
-            return pyramid if voxel_size is None else pyramid.with_voxel_size(voxel_size)
+            return _overridden(open_first(view, storage_options, cancel), kind, voxel_size)
         source = source_of(first_layer(view), view, storage_options)
     container = open_container(source, storage_options=storage_options, cancel=cancel)
     choices, _ = candidates(container, cancel)
     if len(choices) > 1:
         raise Opening(container, choices=choices).choice_error()
     return container.open(choices[0].path, kind=kind, voxel_size=voxel_size, cancel=cancel)
+
+
+def _edits_at(source: Source) -> Path | None:
+    """Edits lie over a pyramid that has to be opened first, so no driver can have them."""
+    if not isinstance(source, str | os.PathLike | Address):
+        return None
+    with contextlib.suppress(SourceError):  # it may be a link
+        address = source if isinstance(source, Address) else parse_address(source)
+        return edits_folder(str(address)) if address.is_local else None
+    return None
+
+
+def _overridden(pyramid: Pyramid, kind: Kind | None, voxel_size: VoxelSize | None) -> Pyramid:
+    pyramid = pyramid.as_kind(kind) if kind else pyramid
+    return pyramid if voxel_size is None else pyramid.with_voxel_size(voxel_size)
 
 
 def prepare(
@@ -89,6 +112,13 @@ def prepare(
     cancel: Cancel | None = None,
 ) -> Opening:
     """What a viewer shows at once: an image with its linked labels, labels with their image, or a link's layers."""
+    if folder := _edits_at(source):
+        from napari_ome_regions.catalog.edited import prepare_edited
+
+        if voxel_size is not None:
+            alone = open_pyramid(folder, voxel_size=voxel_size, storage_options=storage_options, cancel=cancel)
+            return Opening(None, (alone,), subject=alone)
+        return prepare_edited(folder, storage_options, cancel or Cancel())
     if view := view_of(source, storage_options, cancel):
         return _prepare_link(view, storage_options, cancel)
     container = open_container(source, storage_options=storage_options, cancel=cancel)

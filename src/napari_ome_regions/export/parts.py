@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from napari_ome_regions.arrays.changing import frozen
 from napari_ome_regions.arrays.jobs import Job
 from napari_ome_regions.arrays.reading import nothing_stored
 from napari_ome_regions.errors import NothingStoredError
@@ -17,13 +18,16 @@ from napari_ome_regions.pyramids.recipe import Crop
 
 
 def upright(pyramid: Pyramid) -> Pyramid:
-    """The same voxels in the same places, with axes in the order t, c, z, y, x, and no axis running backwards."""
+    """The same voxels in the same places, with axes in the order t, c, z, y, x, and no axis running backwards.
+
+    Labels that are being edited are taken as they are now.
+    """
     own = pyramid.grid.axes
     axes = sorted(own, key=lambda name: 2 + SPACE.index(name) if name in SPACE else name != "t")
     levels = []
     # What was assigned to the first level is in no coarser one, so those are made anew.
     for level in pyramid.levels[:1] if pyramid.levels[0].is_changed else pyramid.levels:
-        level = level.select(
+        level = level.but(voxels=frozen(level.voxels, narrow=True)).select(
             [range(n)[:: 1 if size > 0 else -1] for n, size in zip(level.shape, level.scale, strict=True)]
         )
         voxels = level.voxels.view(level.voxels.whole, [own.index(name) for name in axes])

@@ -128,7 +128,7 @@ def _parse_step(entry: Entry, folder: Path) -> Step:
 
 def parse_move(entry: Entry) -> Move:
     scale = _sizes(entry, "voxel_size")
-    return Move(scale, entry.numbers("origin", [len(scale)]), _affine(entry) if "affine" in entry else None)
+    return Move(scale, entry.numbers("origin", [len(scale)]), parse_affine(entry) if "affine" in entry else None)
 
 
 def _sizes(entry: Entry, key: str) -> tuple[float, ...]:
@@ -138,7 +138,7 @@ def _sizes(entry: Entry, key: str) -> tuple[float, ...]:
     return sizes
 
 
-def _affine(entry: Entry) -> Matrix:
+def parse_affine(entry: Entry) -> Matrix:
     matrix = np.reshape([*entry.numbers("affine", [12]), 0, 0, 0, 1], (4, 4))
     if not all(1e-9 < stretch < 1e9 for stretch in np.linalg.svd(matrix[:3, :3], compute_uv=False)):
         raise entry.error("affine", "a transform that can be undone")

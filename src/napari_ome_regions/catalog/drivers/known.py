@@ -11,6 +11,7 @@ from napari_ome_regions.catalog.drivers.multiscales import LaterMultiscale, Mult
 from napari_ome_regions.catalog.drivers.plates import Plate
 from napari_ome_regions.catalog.drivers.tables import Table
 from napari_ome_regions.catalog.tree import CONSOLIDATED, CONTAINER_SUFFIX, DOCUMENTS
+from napari_ome_regions.overlay.folder import edits_folder
 
 DRIVERS: list[type[Driver]] = [
     LaterMultiscale,
@@ -41,7 +42,7 @@ def may_be_ours(path: str) -> bool:
     parts = os.path.abspath(path).split(os.sep)
     marks = marking_documents()
     suffixes = tuple(suffix for driver in DRIVERS if driver.takes_drops for suffix in driver.suffixes)
-    if "://" in path or parts[-1] in marks:
+    if "://" in path or parts[-1] in marks or edits_folder(path):
         return True
     if any(CONTAINER_SUFFIX.search(part) or part.lower().endswith(suffixes) for part in parts):
         return True

@@ -1,0 +1,1 @@
+"""Correcting labels: each action on an edits folder."""

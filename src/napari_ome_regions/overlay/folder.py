@@ -1,0 +1,17 @@
+"""The files of an edits folder. Every address that is opened is tested here, so this imports next to nothing."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+FORMAT = "edits"
+SUFFIX = ".edits"
+HEADER, ACTIONS, LOCK = "edits.json", "actions.bin", "lock"
+
+
+def edits_folder(path: str | os.PathLike[str]) -> Path | None:
+    """The edits folder that a local path is, or is a file of."""
+    folder = Path(path).parent if Path(path).name in (HEADER, ACTIONS) else Path(path)
+    is_marked = folder.suffix == SUFFIX or os.path.isfile(folder / ACTIONS)  # others write an `edits.json` too
+    return folder if is_marked and os.path.isfile(folder / HEADER) else None
