@@ -63,10 +63,15 @@ class Packing:
             raise ValueError(f"it has {stored} bytes instead of {with_trailers}")
         plane = size // self.shape[axis]
         depth = min(len(data), size) // plane
-        return self._array(memoryview(data)[: depth * plane], (*self.shape[:axis], depth, *self.shape[axis + 1 :]))
+        return self._array(data, (*self.shape[:axis], depth, *self.shape[axis + 1 :]))
 
     def _array(self, data: Bytes, shape: tuple[int, ...]) -> NDArray[Any]:
-        block = np.frombuffer(data, self.dtype).reshape([shape[axis] for axis in self.order])
+        """Over the start of `data`."""
+        # Not through a memoryview where that can be helped: the garbage collector would track one for each chunk.
+        buffer: Any = data
+        if isinstance(data, memoryview) and data.nbytes == memoryview(data.obj).nbytes:
+            buffer = data.obj
+        block = np.frombuffer(buffer, self.dtype, math.prod(shape)).reshape([shape[axis] for axis in self.order])
         if self.order != tuple(range(len(self.shape))):
             block = block.transpose(np.argsort(self.order))
         return block.astype(self.dtype.newbyteorder("="), copy=False)

@@ -49,7 +49,7 @@ class Claim:
         """How many planes of each chunk will do. None asks for whole chunks."""
         self.waiting: dict[Index, Pending] = {}
         self.queue: deque[Pending] = deque()
-        self.is_prepared = False
+        self.is_announced = self.is_prepared = False
         self.damaged: list[Index] = []
         self.error: BaseException | None = None
         self.done = threading.Event()
@@ -73,12 +73,21 @@ class Claim:
 class Pending:
     """A chunk that is queued or being loaded."""
 
-    __slots__ = ("claims", "index", "is_loading", "keep", "start")
+    __slots__ = ("claims", "index", "is_loading", "kept_for", "start")
 
     def __init__(self, index: Index, start: ChunkStart | None) -> None:
         self.index = index
         self.start = start
-        self.claims: list[Claim] = []
-        self.keep: set[Urgency] = set() if start is None else {Urgency.VISIBLE}
-        """The urgencies for whose sake it goes into the cache."""
+        self.claims: tuple[Claim, ...] = ()
+        """A tuple, so that the chunks of one claim share it: what lives for a while brings on a full collection."""
+        self.kept_for = None if start is None else Urgency.VISIBLE
+        """For whose sake it goes into the cache. PATCH only if for nobody else's."""
         self.is_loading = False
+
+    def join(self, claims: tuple[Claim]) -> None:
+        self.claims += claims
+        if claims[0].urgency != Urgency.BULK and self.kept_for in (None, Urgency.PATCH):
+            self.kept_for = claims[0].urgency
+
+    def leave(self, claim: Claim) -> None:
+        self.claims = tuple(other for other in self.claims if other is not claim)

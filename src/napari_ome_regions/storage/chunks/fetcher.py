@@ -58,6 +58,7 @@ class _Fetcher:
         chunks, lane, arrived = claim.chunks, self._lane(claim.chunks), []
         if claim.deliver:  # someone waits
             self._resume.set()
+        alone = (claim,)
         with self._lock:
             for index in dict.fromkeys(indexes):
                 key = chunks.token, index
@@ -70,9 +71,7 @@ class _Fetcher:
                 elif (chunk := down_to(pending.start, claim.depth)) is not None:
                     arrived.append((index, chunk))
                     continue
-                pending.claims.append(claim)
-                if claim.urgency != Urgency.BULK:
-                    pending.keep.add(claim.urgency)
+                pending.join(alone)
                 claim.waiting[index] = pending
                 claim.queue.append(pending)
             if claim.urgency < Urgency.BULK:
@@ -90,7 +89,7 @@ class _Fetcher:
             lane.has_released = True
             for pending in list(claim.waiting.values()):
                 if claim in pending.claims:
-                    pending.claims.remove(claim)
+                    pending.leave(claim)
                     if not pending.claims and not pending.is_loading:
                         del self._pending[claim.chunks.token, pending.index]
                 self._tick_off(lane, claim, pending.index)
@@ -105,7 +104,14 @@ class _Fetcher:
             lane.forget(claim)
             claim.done.set()
 
+    def _pump_soon(self, lane: Lane) -> None:
+        """Once for all loads that end in one turn of the loop."""
+        if not lane.is_due:
+            lane.is_due = True
+            self._loop.call_soon(self._pump, lane)
+
     def _pump(self, lane: Lane) -> None:
+        lane.is_due = False
         with self._lock:
             if lane.has_released:
                 self._drop_unwanted(lane)
@@ -125,34 +131,35 @@ class _Fetcher:
 
     def _retire(self, lane: Lane, batch: Batch) -> None:
         if batch in lane.running:
-            lane.running.remove(batch)
-            lane.busy -= batch.slots
+            lane.retire(batch)
             for index in list(batch.members):
                 lane.take_out(batch, index)
                 del self._pending[batch.chunks.token, index]
 
-    async def _load(self, lane: Lane, batch: Batch) -> None:
-        def vacate() -> None:
-            with self._lock:
-                lane.vacate(batch)
-            self._pump(lane)
+    def _vacate(self, lane: Lane, batch: Batch) -> None:
+        with self._lock:
+            lane.vacate(batch)
+        self._pump(lane)
 
+    async def _load(self, lane: Lane, batch: Batch) -> None:
         is_bulk.set(batch.urgency in (Urgency.PATCH, Urgency.BULK))  # a training run sits out a pause, as jobs do
         try:
-            await batch.chunks.load_wanted(batch.wants, functools.partial(self._settle, lane, batch), vacate)
+            await batch.chunks.load_wanted(
+                batch.wants, functools.partial(self._settle, lane, batch), functools.partial(self._vacate, lane, batch)
+            )
         except BaseException as error:
             failure = error if isinstance(error, Exception) else CancelledError("Cancelled.")
             for index in list(batch.members):
                 self._settle(lane, batch, index, failure)
         with self._lock:
             self._retire(lane, batch)
-        self._pump(lane)
+        self._pump_soon(lane)
 
     def _settle(self, lane: Lane, batch: Batch, index: Index, outcome: Chunk | ChunkStart | Exception) -> None:
         if (pending := batch.members.get(index)) is None:
             return
         size = None
-        if pending.keep and not isinstance(outcome, ChunkStart | Exception):
+        if pending.kept_for is not None and not isinstance(outcome, ChunkStart | Exception):
             outcome, size = compact(outcome)
         with self._lock:
             if lane.take_out(batch, index) is None:
@@ -160,14 +167,14 @@ class _Fetcher:
             key = batch.chunks.token, index
             if isinstance(outcome, CorruptDataError):  # its start may be what fails the checksum
                 cache.discard(key)
-            elif pending.keep and not isinstance(outcome, Exception):
-                room = patch_bytes() if pending.keep == {Urgency.PATCH} else None
+            elif pending.kept_for is not None and not isinstance(outcome, Exception):
+                room = patch_bytes() if pending.kept_for == Urgency.PATCH else None
                 cache.put(key, outcome, outcome.nbytes if size is None else size, room)
-            served, pending.claims = pending.claims, []
+            served, pending.claims = pending.claims, ()
             if isinstance(outcome, ChunkStart):
                 pending.start = outcome
-                pending.claims = [claim for claim in served if down_to(outcome, claim.depth) is None]
-                served = [claim for claim in served if claim not in pending.claims]
+                pending.claims = tuple(claim for claim in served if down_to(outcome, claim.depth) is None)
+                served = tuple(claim for claim in served if claim not in pending.claims)
                 for claim in pending.claims:
                     lane.queue_again(claim, pending)
                 outcome = outcome.block

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import math
 import posixpath
 import time
-from collections.abc import Callable, Coroutine, Hashable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Protocol, cast
 
 from napari_ome_regions.errors import CorruptDataError, ReadError
 from napari_ome_regions.storage.address import join
-from napari_ome_regions.storage.chunks.link import Link, link_of
+from napari_ome_regions.storage.chunks.link import Link, Mark, link_of
 from napari_ome_regions.storage.chunks.source import (
     ABSENT,
     Chunk,
@@ -29,7 +31,7 @@ from napari_ome_regions.storage.chunks.witnesses import Witnesses
 from napari_ome_regions.storage.loop import Shared
 from napari_ome_regions.storage.stores.connection import Connection
 from napari_ome_regions.storage.stores.local import LocalStore
-from napari_ome_regions.storage.stores.store import MAX_READ_BYTES, Part, Reply, Store, enough_share
+from napari_ome_regions.storage.stores.store import MAX_READ_BYTES, Part, Read, Reply, Store, Use, enough_share
 from napari_ome_regions.storage.stores.whole_files import whole_files
 from napari_ome_regions.storage.stores.zip import ZipStore
 
@@ -66,6 +68,40 @@ def _serves_pieces(store: Store) -> bool:
     return isinstance(store, LocalStore) or store.address.scheme in ("http", "https", "s3")
 
 
+# Hundreds of loads are under way at once, and each object that they hold brings Python's next full garbage
+# collection nearer, which stops the window. A closure is an object for each of its variables, so these are classes.
+
+
+@dataclass(slots=True)
+class _Sieve:
+    """Passes sound chunks on, and holds back those that need a second look."""
+
+    emit: EmitOutcome
+    damaged: dict[Index, CorruptDataError] = field(default_factory=dict)
+    absent: list[Index] = field(default_factory=list)
+
+    def __call__(self, index: Index, outcome: Outcome) -> None:
+        if isinstance(outcome, CorruptDataError):
+            self.damaged[index] = outcome
+        elif outcome is ABSENT:
+            self.absent.append(index)
+        else:
+            self.emit(index, outcome)
+
+
+@dataclass(slots=True)
+class _Timed:
+    """Tells the link of each reply, and passes it on."""
+
+    link: Link
+    asked: Mark
+    use: Use
+
+    def __call__(self, number: int, reply: Reply | None) -> None:
+        self.link.record(self.asked, len(reply.data) if reply else 0)
+        self.use(number, reply)
+
+
 class FileChunks(ChunkSource):
     """An array with one file per chunk."""
 
@@ -79,6 +115,8 @@ class FileChunks(ChunkSource):
         self.batch = max(1, store.batch // self.slots)
         self._checks: Shared[Reply | None] = Shared()
         self._separators = encoding.separators
+        self._prefix = f"{path}/" if path else ""
+        self._shares: dict[int, float] = {}
         self._document = join(path, encoding.document)
         self._witnesses = Witnesses(store)
         self._is_local = self.address.is_local
@@ -130,6 +168,10 @@ class FileChunks(ChunkSource):
             link.pinged_at = time.monotonic()
             self._meanwhile(measure(link, link.pinged_at))
 
+    def expect(self, indexes: Sequence[Index]) -> None:
+        if not self._is_local and not self.encoding.chunks_per_file:
+            self.store.expect([self._key(index, self._separators[0]) for index in indexes])
+
     def prepare(self, indexes: Sequence[Index]) -> None:
         """A view that lies in the disk cache is then confirmed in one round, and not in one for each window."""
         self._meanwhile(self.store.confirm([self._key(index, self._separators[0]) for index in indexes]))
@@ -149,7 +191,7 @@ class FileChunks(ChunkSource):
         task.add_done_callback(end)
 
     def _key(self, file: Index, separator: str) -> str:
-        return join(self.path, self.encoding.key(file, separator))
+        return self._prefix + self.encoding.key(file, separator)
 
     def _file(self, index: Index) -> Index:
         return index
@@ -163,7 +205,9 @@ class FileChunks(ChunkSource):
         """How much of a chunk has to be read."""
         if want.depth is None or not self._streamed or not self._can_resume or want.index in self._suspects:
             return 1
-        return self._streamed.share_for(want.depth)
+        if want.depth not in self._shares:
+            self._shares[want.depth] = self._streamed.share_for(want.depth)
+        return self._shares[want.depth]
 
     def _decode(
         self, key: str, want: Want, piece: bytes | memoryview, size: int | None, version: str | None
@@ -191,30 +235,20 @@ class FileChunks(ChunkSource):
         await self.load_wanted([Want(index) for index in indexes], cast(EmitOutcome, emit), vacate)
 
     async def load_wanted(self, wants: Sequence[Want], emit: EmitOutcome, vacate: Callable[[], None]) -> None:
-        damaged: dict[Index, CorruptDataError] = {}
-        absent: list[Index] = []
-        asked_at = time.monotonic()
-
-        def sort(index: Index, outcome: Outcome) -> None:
-            if isinstance(outcome, CorruptDataError):
-                damaged[index] = outcome
-            elif outcome is ABSENT:
-                absent.append(index)
-                self._sizes.note(0)
-            else:
-                emit(index, outcome)
-
+        asked_at, sieve = time.monotonic(), _Sieve(emit)
         # Without a version, nothing shows that two pieces are of the same file.
         wants = [Want(want.index) if want.start and not want.start.version else want for want in wants]
-        await self._load(wants, sort, fresh=False)
+        await self._load(wants, sieve, fresh=False)
         # A reply without a length may have been cut off unnoticed, and a file may have been replaced.
-        if again := [Want(index) for index in damaged]:
-            damaged.clear()
-            await self._load(again, sort, fresh=True)
-        for index, error in damaged.items():
+        if again := [Want(index) for index in sieve.damaged]:
+            sieve.damaged.clear()
+            await self._load(again, sieve, fresh=True)
+        for index, error in sieve.damaged.items():
             self._suspects.add(index)
             emit(index, error)
-        if absent:
+        if absent := sieve.absent:
+            for _ in absent:
+                self._sizes.note(0)
             vacate()
             if not self.encoding.chunks_per_file:  # shards check when they read their index
                 if not await self._is_really_absent(asked_at):
@@ -238,26 +272,34 @@ class FileChunks(ChunkSource):
         files = {self._key(self._file(index), separator) for index in indexes for separator in self._separators}
         return await self._witnesses.watch(self._document, files, are_large=bool(self.encoding.chunks_per_file))
 
-    async def _get_each(
-        self, reads: Sequence[tuple[str, Part | None]], limit: int, use: Callable[[int, Reply | None], None]
-    ) -> None:
+    def _get_each(self, reads: Sequence[Read], limit: int, use: Use) -> Awaitable[None]:
         """`Store.get_each`, with the replies timed."""
-        if (link := self._link) is None:
-            return await self.store.get_each(reads, limit, use)
-        asked = link.mark()
-
-        def timed(number: int, reply: Reply | None) -> None:
-            link.record(asked, len(reply.data) if reply else 0)
-            use(number, reply)
-
-        return await self.store.get_each(reads, limit, timed)
+        link = self._link
+        return self.store.get_each(reads, limit, _Timed(link, link.mark(), use) if link else use)
 
     async def _load(self, wants: Sequence[Want], emit: EmitOutcome, *, fresh: bool) -> None:
-        for separator in self._separators:
-            if wants:
-                wants = await self._load_files(wants, separator, emit, fresh=fresh)
+        limit = min(2 * self.nbytes + 2**20, MAX_READ_BYTES)
+        # An earlier run has guessed other lengths, and what it has left on the disk would never be quite enough.
+        before = enough_share.set(max(map(self._share, wants)))
+        try:
+            for separator in self._separators:
+                reads = self._reads(wants, separator, fresh=fresh)
+                absent: list[Want] = []
+                use = functools.partial(self._use, wants, reads, separator, emit, absent)
+                await self._get_each(reads, limit, use)
+                if not (wants := absent):
+                    return
+        finally:
+            enough_share.reset(before)
         for want in wants:
             emit(want.index, ABSENT)
+
+    def _reads(self, wants: Sequence[Want], separator: str, *, fresh: bool) -> list[Read]:
+        reads = [(self._key(want.index, separator), self._part(want)) for want in wants]
+        if fresh:
+            for key, _ in reads:
+                self.store.forget(key)
+        return reads
 
     def _part(self, want: Want) -> Part | None:
         if want.start and want.start.size:
@@ -265,36 +307,29 @@ class FileChunks(ChunkSource):
             return Part(have, (self._stop(want, want.start.size) or want.start.size) - have)
         return Part(0, stop) if (stop := self._stop(want)) else None
 
-    async def _load_files(self, wants: Sequence[Want], separator: str, emit: EmitOutcome, *, fresh: bool) -> list[Want]:
-        """Returns those that are not stored under such keys."""
-        reads = [(self._key(want.index, separator), self._part(want)) for want in wants]
-        absent = []
-
-        def use(number: int, reply: Reply | None) -> None:
-            want, (key, part) = wants[number], reads[number]
-            if reply is None:
-                absent.append(want)
-                return
-            self._separators = (separator,)
-            if reply.is_short:
-                part = Part(0, len(reply.data))
-            size = reply.size if part else len(reply.data)
-            if size is None:
-                self._can_resume = False
-            elif not want.start:
-                self._sizes.note(size)
-            outcome = self._decode(key, want, reply.data, size, reply.version)
-            if not isinstance(outcome, CorruptDataError):
-                self._witnesses.note(key, part, reply)
-            emit(want.index, outcome)
-
-        if fresh:
-            for key, _ in reads:
-                self.store.forget(key)
-        # An earlier run has guessed other lengths, and what it has left on the disk would never be quite enough.
-        before = enough_share.set(max(map(self._share, wants)))
-        try:
-            await self._get_each(reads, min(2 * self.nbytes + 2**20, MAX_READ_BYTES), use)
-        finally:
-            enough_share.reset(before)
-        return absent
+    def _use(
+        self,
+        wants: Sequence[Want],
+        reads: Sequence[Read],
+        separator: str,
+        emit: EmitOutcome,
+        absent: list[Want],
+        number: int,
+        reply: Reply | None,
+    ) -> None:
+        want, (key, part) = wants[number], reads[number]
+        if reply is None:
+            absent.append(want)
+            return
+        self._separators = (separator,)
+        if reply.is_short:
+            part = Part(0, len(reply.data))
+        size = reply.size if part else len(reply.data)
+        if size is None:
+            self._can_resume = False
+        elif not want.start:
+            self._sizes.note(size)
+        outcome = self._decode(key, want, reply.data, size, reply.version)
+        if not isinstance(outcome, CorruptDataError):
+            self._witnesses.note(key, part, reply)
+        emit(want.index, outcome)

@@ -14,6 +14,8 @@ from napari_ome_regions.storage.chunks.source import ChunkSource, Index, Want
 
 _LIGHT_BYTES = 2**15
 """Chunks that are stored in less, as most labels are, do not wait for room on the link."""
+_MOST_EXPECTED = 2000
+"""More than a view has. A job's further chunks are not worth holding up the loop for."""
 _PACED = (Urgency.VISIBLE, Urgency.BESIDE, Urgency.AHEAD)
 
 
@@ -44,11 +46,12 @@ class Lane:
         self.busy = 0
         self.awaited = 0
         """How many chunks a person or a script is waiting to see."""
-        self.has_released = False
+        self.has_released = self.is_due = False
         self.timer: asyncio.TimerHandle | None = None
         self.delay = math.inf
         """After `next_batches`: seconds until there may be more, should no reply come before."""
         self._ranks: dict[Claim, tuple[Urgency, int]] = {}
+        self._bulk_batches = 0
         self._numbers = itertools.count()
         self._flying: dict[Urgency, float] = dict.fromkeys(Urgency, 0)
 
@@ -73,6 +76,11 @@ class Lane:
             self.busy -= batch.slots
             self._flying[batch.urgency] -= batch.bytes_each * len(batch.members)
         batch.slots, batch.bytes_each = 0, 0
+
+    def retire(self, batch: Batch) -> None:
+        self.running.remove(batch)
+        self.busy -= batch.slots
+        self._bulk_batches -= batch.urgency == Urgency.BULK
 
     def forget(self, claim: Claim) -> None:
         claim.queue.clear()
@@ -112,7 +120,7 @@ class Lane:
 
     def refuse_awaited(self) -> None:
         """A job that sits out a rate limit keeps its slots and its chunks, and nobody should wait for those."""
-        if self.awaited and any(batch.urgency == Urgency.BULK for batch in self.running):
+        if self.awaited and self._bulk_batches:
             self.delay = min(self.delay, 1)
             for claim in self._ranks:
                 if claim.urgency < Urgency.BULK and not claim.error and (error := claim.chunks.refusal()):
@@ -138,6 +146,9 @@ class Lane:
     def _take(self, claim: Claim) -> Batch:
         chunks, nbytes = claim.chunks, 0.0
         most_bytes = self.link.window / 4 if claim.urgency in _PACED else math.inf
+        if not claim.is_announced:
+            claim.is_announced = True
+            chunks.expect([pending.index for pending in itertools.islice(claim.queue, _MOST_EXPECTED)])
         members: list[Pending] = []
         while len(members) < chunks.batch and nbytes < most_bytes and (pending := _next_of(claim)):
             if members and chunks.group(pending.index) != chunks.group(members[0].index):
@@ -149,6 +160,7 @@ class Lane:
         batch = Batch(claim, members, nbytes)
         self.running.add(batch)
         self.busy += batch.slots
+        self._bulk_batches += claim.urgency == Urgency.BULK
         self._flying[claim.urgency] += nbytes
         if nbytes >= _LIGHT_BYTES:
             self.link.started(nbytes)

@@ -115,6 +115,10 @@ class ChunkSource(ABC):
         """Start to measure the latency of the lane's link, unless that is done. Called on the I/O loop."""
         return
 
+    def expect(self, indexes: Sequence[Index]) -> None:
+        """The first of these chunks is about to be loaded, and the others will follow. Called on the I/O loop."""
+        return
+
     def prepare(self, indexes: Sequence[Index]) -> None:
         """These chunks wait for room on the link: start on any small reads that they need. Called on the I/O loop."""
         return

@@ -15,7 +15,6 @@ import random
 import ssl
 import urllib.request
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import replace
 
 import aiohttp
 import certifi
@@ -61,6 +60,11 @@ def _trust(bundles: tuple[str, ...]) -> ssl.SSLContext:
     return context
 
 
+@functools.cache
+def _timeout(stall_seconds: float) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(sock_connect=stall_seconds, sock_read=stall_seconds)
+
+
 class Client:
     """Makes the requests of one store, with the proxy and certificate settings of the time that it was opened."""
 
@@ -69,7 +73,7 @@ class Client:
             certifi.where(),
             *sorted({os.environ.get(name, "") for name in _CA_VARIABLES} - {""}),
         )
-        self._proxies: dict[URL, str | None] = {}
+        self._proxies: dict[tuple[str, str], str | None] = {}
 
     async def get(
         self,
@@ -125,9 +129,9 @@ class Client:
     async def _follow(
         self, url: URL, name: str, limit: int, headers: dict[str, str], authorize: Authorize | None
     ) -> Response:
-        home = url.origin()
+        first = url
         for _ in range(10):
-            secrets = await authorize(url) if authorize and url.origin() == home else {}
+            secrets = await authorize(url) if authorize and url.origin() == first.origin() else {}
             response = await self._request(url, name, limit, {**headers, **secrets})
             if response.status not in _REDIRECTS or "Location" not in response.headers:
                 return response
@@ -148,8 +152,10 @@ class Client:
     async def _request(self, url: URL, name: str, limit: int, headers: dict[str, str]) -> Response:
         if is_metadata_host(url.host or ""):
             raise ReadError(f"{name} leads to the cloud metadata address, which is never contacted for data.")
-        loop, proxy = asyncio.get_running_loop(), self._proxy(origin := url.origin())
-        async with sockets_of(loop).session((origin, proxy, self._bundles)) as session:
+        loop, proxy = asyncio.get_running_loop(), self._proxy(url)
+        sockets, route = sockets_of(loop), (url.scheme, url.raw_authority, proxy, self._bundles)
+        session = await sockets.borrow(route)
+        try:
             started = loop.time()
             async with session.get(
                 url,
@@ -158,7 +164,7 @@ class Client:
                 auto_decompress="Range" not in headers,  # a part of an encoded file cannot be decoded
                 proxy=proxy,
                 ssl=_trust(self._bundles) if url.scheme == "https" else True,
-                timeout=aiohttp.ClientTimeout(sock_connect=STALL_SECONDS, sock_read=STALL_SECONDS),
+                timeout=_timeout(STALL_SECONDS),
             ) as reply:
                 keeps_alive = reply.version != aiohttp.HttpVersion10
                 control = ",".join(reply.headers.getall("Cache-Control", ()))
@@ -170,13 +176,15 @@ class Client:
                 while size <= limit and (piece := await reply.content.readany()):
                     pieces.append(piece)
                     size += len(piece)
-                return replace(head, body=b"".join(pieces))
+                return head._replace(body=b"".join(pieces))
+        finally:
+            sockets.give_back(route, session)
 
-    def _proxy(self, origin: URL) -> str | None:
+    def _proxy(self, url: URL) -> str | None:
         # aiohttp's trust_env would look this up again, on a thread, for every chunk.
-        if origin not in self._proxies:
-            proxies = {} if urllib.request.proxy_bypass(origin.authority) else urllib.request.getproxies()
-            proxy = proxies.get(origin.scheme)
+        if (origin := (url.scheme, url.raw_authority)) not in self._proxies:
+            proxies = {} if urllib.request.proxy_bypass(url.origin().authority) else urllib.request.getproxies()
+            proxy = proxies.get(url.scheme)
             self._proxies[origin] = proxy and (proxy if "://" in proxy else f"http://{proxy}")
         return self._proxies[origin]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import base64
+import functools
 import zlib
 from collections import deque
 from collections.abc import Sequence
@@ -62,11 +63,12 @@ class HttpStore(Store):
         return {"Authorization": f"Basic {base64.b64encode(unquote(self.address.login).encode()).decode()}"}
 
     def url(self, base: str, key: str, query: dict[str, str] | None) -> URL:
-        token = quote(self.address.query, safe="%=&+/:,;@!$'()*?")
-        text = "&".join(filter(None, (urlencode(query or {}, quote_via=quote), token)))
+        text = quote(self.address.query, safe="%=&+/:,;@!$'()*?")
+        if query:
+            text = "&".join(filter(None, (urlencode(query, quote_via=quote), text)))
         try:
             path = quote(key, errors="replace")
-            location = f"{str(URL(base)).rstrip('/')}/{path}"
+            location = f"{_encoded(base)}/{path}"
             return URL(f"{location}?{text}" if text else location, encoded=True)
         except ValueError:
             raise SourceError(f"{self.name(key)} is not a valid web address.") from None
@@ -89,6 +91,9 @@ class HttpStore(Store):
     def recheck(self, key: str) -> None:
         whole_files.discard((self.token, key))
         self._cached.recheck(key)
+
+    def expect(self, keys: Sequence[str]) -> None:
+        self._cached.expect(keys)
 
     async def confirm(self, keys: Sequence[str]) -> None:
         await map_bounded(self._cached.confirm, keys, self.slots)
@@ -201,6 +206,11 @@ class HttpStore(Store):
         if not response.keeps_alive:
             self._latencies.append(response.latency)
             self.slots = max(5, min(Store.slots, int((min(self._latencies) - 0.005) * 3000)))
+
+
+@functools.lru_cache(256)
+def _encoded(base: str) -> str:
+    return str(URL(base)).rstrip("/")
 
 
 def _range(part: Part) -> dict[str, str]:

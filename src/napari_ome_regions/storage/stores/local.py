@@ -3,12 +3,12 @@
 import errno
 import os
 import stat
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 
 from napari_ome_regions.errors import AccessDeniedError, ReadError
 from napari_ome_regions.storage.address import Address
 from napari_ome_regions.storage.loop import THREADS
-from napari_ome_regions.storage.stores.store import MAX_READ_BYTES, Listing, Part, Reply, Store
+from napari_ome_regions.storage.stores.store import MAX_READ_BYTES, Listing, Part, Read, Reply, Store, Use
 from napari_ome_regions.storage.stores.threads import Threads
 
 _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
@@ -37,9 +37,7 @@ class LocalStore(Store):
     async def get(self, key: str, part: Part | None = None, limit: int = MAX_READ_BYTES) -> Reply | None:
         return await self._threads.run(self._read, key, part, limit)
 
-    async def get_each(
-        self, reads: Sequence[tuple[str, Part | None]], limit: int, use: Callable[[int, Reply | None], None]
-    ) -> None:
+    async def get_each(self, reads: Sequence[Read], limit: int, use: Use) -> None:
         def read_all() -> None:
             for number, (key, part) in enumerate(reads):
                 use(number, self._read(key, part, limit))

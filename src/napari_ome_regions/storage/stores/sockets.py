@@ -7,13 +7,12 @@ is a session of its own here, which can be closed when another server needs its 
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import functools
 import socket
 import sys
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Hashable
+from collections.abc import Hashable
 
 import aiohttp
 from aiohttp.abc import ResolveResult
@@ -73,21 +72,25 @@ class Sockets:
         self._closing: set[asyncio.Task[None]] = set()
         self._resolver = _Resolver()
 
-    @contextlib.asynccontextmanager
-    async def session(self, route: Hashable) -> AsyncIterator[aiohttp.ClientSession]:
-        """A session for one request. Requests with equal routes can use the same connection."""
+    async def borrow(self, route: Hashable) -> aiohttp.ClientSession:
+        """A session for one request, to `give_back`. Requests with equal routes can use the same connection."""
         server = self._servers.get(route) or self._servers.setdefault(route, _Server())
         session = self._take(server) or await self._wait(server)
         try:
             if self._closing:  # or a burst of new connections would overlap those that made room for them
                 await asyncio.wait(self._closing, timeout=1)
-            yield session
-        finally:
+        except asyncio.CancelledError:
             self._give_back(server, session)
+            raise
+        return session
+
+    def give_back(self, route: Hashable, session: aiohttp.ClientSession) -> None:
+        self._give_back(self._servers[route], session)
 
     async def close(self) -> None:
-        while self._sessions:
-            await self._sessions.pop().close()
+        """All at once: a connection may take its time to close, and Python does not wait long at exit."""
+        sessions, self._sessions = self._sessions, set()
+        await asyncio.gather(*(session.close() for session in sessions), return_exceptions=True)
 
     async def _wait(self, server: _Server) -> aiohttp.ClientSession:
         turn: asyncio.Future[aiohttp.ClientSession] = asyncio.get_running_loop().create_future()

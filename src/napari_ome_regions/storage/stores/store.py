@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import asyncio
+import functools
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
@@ -13,6 +13,7 @@ from typing import NamedTuple
 from napari_ome_regions.errors import ReadError, TooLargeError
 from napari_ome_regions.storage.address import Address
 from napari_ome_regions.storage.loop import gather
+from napari_ome_regions.storage.stores.threads import decoders
 from napari_ome_regions.text import format_bytes
 
 MAX_READ_BYTES = 2**31
@@ -52,6 +53,11 @@ class Reply(NamedTuple):
     """It is the start of what was asked for; see `enough_share`."""
 
 
+Read = tuple[str, Part | None]
+Use = Callable[[int, Reply | None], None]
+"""Takes the number of a read, and its reply."""
+
+
 @dataclass(frozen=True)
 class Listing:
     folders: tuple[str, ...] = ()
@@ -84,19 +90,15 @@ class Store(ABC):
     async def list(self, folder: str) -> Listing | None:
         """What a folder holds, or None if the store cannot tell."""
 
-    async def get_each(
-        self, reads: Sequence[tuple[str, Part | None]], limit: int, use: Callable[[int, Reply | None], None]
-    ) -> None:
+    async def get_each(self, reads: Sequence[Read], limit: int, use: Use) -> None:
         """Call `use(number, reply)` on a worker thread for each read, as it arrives."""
-
-        async def one(number: int, key: str, part: Part | None) -> None:
-            reply = await self.get(key, part, limit)
-            await asyncio.get_running_loop().run_in_executor(None, use, number, reply)
-
         if len(reads) == 1:
-            await one(0, *reads[0])
+            await decoders.run(use, 0, await self.get(*reads[0], limit))
         else:
-            await gather(one(number, *read) for number, read in enumerate(reads))
+            await gather(map(functools.partial(self._get_one, limit, use), range(len(reads)), reads))
+
+    async def _get_one(self, limit: int, use: Use, number: int, read: Read) -> None:
+        await decoders.run(use, number, await self.get(*read, limit))
 
     def forget(self, key: str) -> None:
         """Drop any copy of a file that turned out to be damaged."""
@@ -109,6 +111,10 @@ class Store(ABC):
     def recheck(self, key: str) -> None:
         """Make the next read of a file ask its server again. Unlike `forget`, it keeps what is still current."""
         self.forget(key)
+
+    def expect(self, keys: Sequence[str]) -> None:
+        """These files will be read soon, so a cache may look for all of them in one go. Called on the I/O loop."""
+        return
 
     async def confirm(self, keys: Sequence[str]) -> None:
         """Check in one round the cached copies of files that will be read, so that reading them takes no request."""

@@ -8,10 +8,10 @@ import logging
 import os
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from napari_ome_regions.storage.loop import THREADS
 from napari_ome_regions.storage.stores.disk.folder import Folder
@@ -23,13 +23,26 @@ T = TypeVar("T")
 
 PATIENCE_SECONDS = 5.0
 """A disk that answers nothing for this long is left alone until it does."""
-_GATHER_SECONDS = 0.1
+_GATHER_SECONDS, _GATHERINGS = 0.1, 10
 _BATCH_BYTES = 2**26
 _UNWRITTEN_BYTES = 2**28
 """With this much waiting for a slow disk, more is not kept."""
 _EXIT_SECONDS = 5
+_RECENT_SECONDS = 2
+"""How long a lookup holds. What other processes store meanwhile is downloaded again, and what they remove is a miss."""
 
 _log = logging.getLogger("napari_ome_regions")
+
+
+class _Search(NamedTuple):
+    """One lookup of many names."""
+
+    task: asyncio.Task[dict[bytes, list[Piece]] | None]
+    started: float
+
+    @property
+    def is_recent(self) -> bool:
+        return time.monotonic() - self.started < _RECENT_SECONDS
 
 
 class DiskCache:
@@ -39,7 +52,8 @@ class DiskCache:
         self._answers = 0
         self._silent_at: int | None = None
         self._lookups: list[tuple[bytes, Part | None]] = []
-        self._lookup: asyncio.Task[list[list[Piece]] | None] | None = None
+        self._search: _Search | None = None
+        self._expected: OrderedDict[bytes, _Search] = OrderedDict()
         self._turn = asyncio.Lock()
         self._lock = threading.Lock()
         self._changes: deque[Change] = deque()
@@ -47,16 +61,26 @@ class DiskCache:
         self._unwritten_bytes = 0
         self._writer: threading.Thread | None = None
 
+    def expect(self, names: Iterable[bytes]) -> None:
+        """Look for files in one go, before their reads come one by one. Each lookup is a wait for a busy thread."""
+        with self._lock:
+            while self._expected and not next(iter(self._expected.values())).is_recent:
+                self._expected.popitem(last=False)
+            for name in names:
+                if name not in self._expected and name not in self._unwritten:
+                    self._expected[name] = self._search_for(name, None)
+
     async def find(self, name: bytes, part: Part | None) -> list[Piece]:
-        """The pieces that touch `part`, all of one version. Those of a whole view are looked up in one go."""
+        """The pieces that touch `part`, all of one version. Those asked for together are looked up in one go."""
         with self._lock:
             unwritten = list(self._unwritten.get(name, ()))
-        if self._lookup is None:
-            self._lookup = asyncio.create_task(self._look_up())
-        number = len(self._lookups)
-        self._lookups.append((name, part))
-        found = await asyncio.shield(self._lookup)
-        pieces = found[number] if found else []
+            search = self._expected.get(name)
+        if search is None or not search.is_recent:
+            search = self._search_for(name, part)
+        if not search.task.done():
+            await asyncio.shield(search.task)
+        found = search.task.result()
+        pieces = [piece for piece in found.get(name, ()) if piece.touches(part)] if found else []
         for change in unwritten:
             if isinstance(change, Drop):
                 pieces = [piece for piece in pieces if not piece.touches(change.part)]
@@ -67,19 +91,28 @@ class DiskCache:
                     pieces.append(change.piece)
         return pieces
 
-    async def _look_up(self) -> list[list[Piece]] | None:
+    def _search_for(self, name: bytes, part: Part | None) -> _Search:
+        if self._search is None:
+            self._search = _Search(asyncio.create_task(self._look_up()), time.monotonic())
+        self._lookups.append((name, part))
+        return self._search
+
+    async def _look_up(self) -> dict[bytes, list[Piece]] | None:
         async with self._turn:  # those that come meanwhile share the next lookup
-            reads, self._lookups, self._lookup = self._lookups, [], None
+            reads, self._lookups, self._search = self._lookups, [], None
             return await self._ask(self._folder.find, reads)
 
     async def read(self, pieces: Sequence[Piece]) -> dict[Piece, bytes] | None:
         """None if any is damaged or gone."""
-        found = await self._ask(lambda: {piece: piece.data or self._folder.read(piece) for piece in pieces})
+        found = await self._ask(self._read, pieces)
         for piece, data in (found or {}).items():
             if data is None:
                 self.change(Drop(piece.file.name, Part(piece.start, piece.stop - piece.start)))
         sound = {piece: data for piece, data in (found or {}).items() if data}
         return sound if sound.keys() == set(pieces) else None
+
+    def _read(self, pieces: Sequence[Piece]) -> dict[Piece, bytes | None]:
+        return {piece: piece.data or self._folder.read(piece) for piece in pieces}
 
     async def _ask(self, work: Callable[..., T], *arguments: Any) -> T | None:
         def answer() -> T | None:
@@ -103,6 +136,7 @@ class DiskCache:
     def change(self, change: Change) -> None:
         """Returns at once, on any thread. `find` sees the change from now on."""
         with self._lock:
+            self._expected.pop(_name(change), None)
             if self._unwritten_bytes > _UNWRITTEN_BYTES and not isinstance(change, Drop):
                 return
             self._changes.append(change)
@@ -133,8 +167,13 @@ class DiskCache:
                         del self._unwritten[name]
 
     def _next_batch(self) -> list[Change]:
-        if 0 < self._unwritten_bytes < _BATCH_BYTES:
-            time.sleep(_GATHER_SECONDS)  # a transaction costs as much as several chunks
+        # A transaction costs as much as several chunks, and a view that is still arriving needs the CPU.
+        for _ in range(_GATHERINGS):
+            if not 0 < (before := self._unwritten_bytes) < _BATCH_BYTES:
+                break
+            time.sleep(_GATHER_SECONDS)
+            if self._unwritten_bytes == before:
+                break
         batch, size = [], 0
         with self._lock:
             while self._changes and size < _BATCH_BYTES:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import math
 import time
@@ -19,6 +20,10 @@ _BULK_SECONDS = 7 * 24 * 3600
 """What a job reads ranks as if it had been browsed this long ago."""
 _MOST_GAPS = 8
 
+_State = tuple[str, int]
+"""A file's version and size, as a plain tuple, which the garbage collector does not track."""
+_NOT_KEPT: _State = "", 0
+
 
 class Server(Protocol):
     @property
@@ -35,9 +40,9 @@ class CachedFiles:
         self._server = server
         self._parent = settings.cache_folder()
         self._opened = time.time()
-        self._current: Cache[tuple[File | None]] = Cache(2**26)
-        """What the server last said of a key in this opening: a file, or that it is nothing to be kept."""
-        self._checks: Shared[bool] = Shared()
+        self._current: Cache[_State] = Cache(2**26)
+        """What the server last said of each key in this opening."""
+        self._checks: Shared[None] = Shared()
 
     async def get(self, key: str, part: Part | None, limit: int) -> Reply | None:
         if self._takes(key):
@@ -45,6 +50,10 @@ class CachedFiles:
             if pieces and (reply := await self._assemble(key, part, pieces, limit)):
                 return reply
         return await self._server.fetch(key, part, limit)
+
+    def expect(self, keys: Sequence[str]) -> None:
+        if keys and self._takes(keys[0]):
+            disk_cache(self._parent).expect(map(self._name, keys))
 
     async def confirm(self, key: str) -> None:
         if self._takes(key) and self._current.get(key) is None:
@@ -57,10 +66,10 @@ class CachedFiles:
         if not self._takes(key):
             return
         if reply is None or not reply.version or not reply.size:
-            self._current.put(key, (None,), 0)
+            self._current.put(key, _NOT_KEPT, 0)
             return
         file = File(self._name(key), reply.version, reply.size)
-        self._current.put(key, (file,), 0)
+        self._current.put(key, _state(file), 0)
         # A job leaves its own pieces alone, so that a second try finds its start and not its end.
         displaces = self._opened - _BULK_SECONDS if is_bulk.get() else math.inf
         piece = Piece(file, start, start + len(reply.data), reply.data)
@@ -87,7 +96,7 @@ class CachedFiles:
         start, stop = file.span(part)
         if stop - start > limit:
             return None
-        if self._current.get(key) not in (None, (file,)):
+        if self._current.get(key) not in (None, _state(file)):
             self._discard(key, file)
             return None
         spans = cover(pieces, start, stop)
@@ -125,15 +134,22 @@ class CachedFiles:
 
     def _discard(self, key: str, outdated: File) -> None:
         # A newer version that is being kept replaces it anyway.
-        if self._current.get(key) in (None, (None,), (outdated,)):
+        if self._current.get(key) in (None, _NOT_KEPT, _state(outdated)):
             disk_cache(self._parent).change(Drop(outdated.name, None))
 
     async def _confirm(self, key: str, file: File) -> bool:
         if self._current.get(key) is None:
-            is_current = await self._checks.get(file, lambda: self._server.is_current(key, file.version, file.size))
-            if is_current and self._current.get(key) is None:
-                self._current.put(key, (file,), 0)
-        return self._current.get(key) == (file,)
+            await self._checks.get(file, functools.partial(self._check, key, file))
+        return self._current.get(key) == _state(file)
+
+    async def _check(self, key: str, file: File) -> None:
+        """The answer is noted here, since a read that comes before the others have heard it would ask again."""
+        if await self._server.is_current(key, file.version, file.size) and self._current.get(key) is None:
+            self._current.put(key, _state(file), 0)
+
+
+def _state(file: File) -> _State:
+    return file.version, file.size
 
 
 def _rank() -> float:

@@ -68,16 +68,13 @@ class Folder:
         self.path = parent / _LAYOUT
         self._index, self._pieces = self.path / "index.sqlite", self.path / "pieces"
 
-    def find(self, reads: Sequence[tuple[bytes, Part | None]]) -> list[list[Piece]]:
-        """For each name, the pieces that touch its part."""
+    def find(self, reads: Sequence[tuple[bytes, Part | None]]) -> dict[bytes, list[Piece]]:
+        """By name, the pieces that touch any of its parts. Names without one are left out."""
         if not self._index.exists():
-            return [[] for _ in reads]
+            return {}
         with _reading, self._connect(patience=1) as index:
             index.execute("BEGIN")
-            if not _has_tables(index):
-                return [[] for _ in reads]
-            batches = (reads[first : first + _LOOKUPS] for first in range(0, len(reads), _LOOKUPS))
-            return [pieces for batch in batches for pieces in _find_all(index, batch)]
+            return _find_all(index, reads) if _has_tables(index) else {}
 
     def read(self, piece: Piece) -> bytes | None:
         """None if it is damaged or gone."""
@@ -92,10 +89,18 @@ class Folder:
         with self._transaction() as index:
             limit = self._limit(_used(index))
             self._make_room(index, limit, math.inf)  # the limit may have been lowered
+            # Most files are new, and most of the time there is room. Knowing that saves four statements in five.
+            known = _known(index, [change.piece.file.name for change in changes if isinstance(change, Keep)])
+            room = limit - _used(index)
             for change in changes:
                 if isinstance(change, Keep):
                     for piece in change.piece.split():
-                        self._keep(index, change._replace(piece=piece), limit)
+                        room -= _cost(piece)
+                        if room >= 0 and piece.file.name not in known:
+                            self._add(index, piece, change.rank)
+                        else:
+                            self._keep(index, change._replace(piece=piece), limit)
+                        known.add(piece.file.name)
                 elif isinstance(change, Use):
                     row = change.rank, change.piece.number
                     index.execute("UPDATE pieces SET rank = max(rank, ?) WHERE number = ?", row)
@@ -165,21 +170,23 @@ class Folder:
                 os.unlink(self._file(number))
 
     def _keep(self, index: sqlite3.Connection, keep: Keep, limit: int) -> None:
-        piece, data = keep.piece, keep.piece.data or b""
+        piece, cost = keep.piece, _cost(keep.piece)
         if _file_named(index, piece.file.name) not in (None, piece.file):
             self._remove(index, [old.number for old in _find(index, piece.file.name, None)])
-        held = _find(index, piece.file.name, Part(piece.start, len(data)))
+        held = _find(index, piece.file.name, Part(piece.start, piece.stop - piece.start))
         if any(other.start <= piece.start and piece.stop <= other.stop for other in held):
             return
-        cost = math.ceil((len(data) + _CHECKSUM_BYTES) / _BLOCK_BYTES) * _BLOCK_BYTES + _ROW_BYTES
         if cost <= limit and self._make_room(index, limit - cost, keep.displaces):
-            row = *piece.file, piece.start, piece.stop, cost, keep.rank
-            number = index.execute("INSERT INTO pieces VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
-            with open(self._file(number), "wb") as file:
-                file.write(data)
-                file.write(piece.checksum(data))
+            self._add(index, piece, keep.rank)
             if keep.displaces == math.inf:
                 self._remove(index, [old.number for old in held if piece.start <= old.start and old.stop <= piece.stop])
+
+    def _add(self, index: sqlite3.Connection, piece: Piece, rank: float) -> None:
+        data, row = piece.data or b"", (*piece.file, piece.start, piece.stop, _cost(piece), rank)
+        number = index.execute("INSERT INTO pieces VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
+        with open(self._file(number), "wb", buffering=_BLOCK_BYTES) as file:
+            file.write(data)
+            file.write(piece.checksum(data))
 
     def _make_room(self, index: sqlite3.Connection, most: int, below: float) -> bool:
         while _used(index) > most:
@@ -204,6 +211,20 @@ def _used(index: sqlite3.Connection) -> int:
     return int(index.execute("SELECT cost FROM total").fetchone()[0])
 
 
+def _cost(piece: Piece) -> int:
+    return math.ceil((piece.stop - piece.start + _CHECKSUM_BYTES) / _BLOCK_BYTES) * _BLOCK_BYTES + _ROW_BYTES
+
+
+def _known(index: sqlite3.Connection, names: Sequence[bytes]) -> set[bytes]:
+    """Those that have a piece."""
+    known: set[bytes] = set()
+    for first in range(0, len(names), _LOOKUPS):
+        some = names[first : first + _LOOKUPS]
+        query = f"SELECT DISTINCT name FROM pieces WHERE name IN ({', '.join('?' * len(some))})"
+        known.update(name for (name,) in index.execute(query, some))
+    return known
+
+
 def _file_named(index: sqlite3.Connection, name: bytes) -> File | None:
     """All pieces of a name are of one version."""
     row = index.execute("SELECT version, size FROM pieces WHERE name = ? LIMIT 1", [name]).fetchone()
@@ -211,10 +232,18 @@ def _file_named(index: sqlite3.Connection, name: bytes) -> File | None:
 
 
 def _find(index: sqlite3.Connection, name: bytes, part: Part | None) -> list[Piece]:
-    return _find_all(index, [(name, part)])[0]
+    return _find_all(index, [(name, part)]).get(name, [])
 
 
-def _find_all(index: sqlite3.Connection, reads: Sequence[tuple[bytes, Part | None]]) -> list[list[Piece]]:
+def _find_all(index: sqlite3.Connection, reads: Sequence[tuple[bytes, Part | None]]) -> dict[bytes, list[Piece]]:
+    found: dict[bytes, dict[int | None, Piece]] = {}
+    for first in range(0, len(reads), _LOOKUPS):
+        for piece in _query(index, reads[first : first + _LOOKUPS]):
+            found.setdefault(piece.file.name, {})[piece.number] = piece
+    return {name: list(pieces.values()) for name, pieces in found.items()}
+
+
+def _query(index: sqlite3.Connection, reads: Sequence[tuple[bytes, Part | None]]) -> Iterator[Piece]:
     """One query with one row, since each step of SQLite gives up the interpreter and then queues for it."""
     values: list[object] = []
     for place, (name, part) in enumerate(reads):
@@ -225,10 +254,8 @@ def _find_all(index: sqlite3.Connection, reads: Sequence[tuple[bytes, Part | Non
         SELECT json_group_array(json_array(place, version, size, start, stop, number))
         FROM reads CROSS JOIN pieces USING (name) WHERE start BETWEEN low AND high
     """
-    found: list[list[Piece]] = [[] for _ in reads]
     for place, version, size, start, stop, number in json.loads(index.execute(query, values).fetchone()[0]):
         name, part = reads[place]
         piece = Piece(File(name, str(version), int(size)), int(start), int(stop), number=number)
         if piece.touches(part):
-            found[place].append(piece)
-    return found
+            yield piece
