@@ -12,6 +12,7 @@ from qtpy.QtWidgets import QApplication
 
 import napari_ome_regions as omr
 from napari_ome_regions.viewer.streaming import tile
+from napari_ome_regions.viewer.streaming.pointer import shows_final_at
 from napari_ome_regions.viewer.windows import services_of
 
 SHAPE, CHUNK = (256, 4096, 4096), 64
@@ -106,6 +107,8 @@ def test_a_click_returns_at_once_with_a_marked_stand_in_that_sharpens_tile_by_ti
     gate.open(lambda key: set(key[1:]) <= {31, 32})
     qtbot.waitUntil(lambda: value_at_centre(viewer) == (0, GREYS[0]))
     assert 0 < (greys(viewer) == GREYS[0]).mean() < 0.3
+    z, (_, y, x) = viewer.dims.point[0], viewer.scene.camera.center
+    assert [shows_final_at(viewer.layers[0], (z, y, x + shift)) for shift in (0, 1.5)] == [True, False]
     assert canvas_text(viewer).startswith("Loading…")
 
     gate.open()
@@ -235,7 +238,7 @@ def test_a_secondary_canvas_waits_for_the_main_one_and_fetches_only_what_it_show
     quiet(qtbot, server)
     gate = Gate(server)
     click_slider(qtbot, viewer, 0.9)
-    click_slider(qtbot, side, 0.05)
+    side.dims.set_current_step(0, 10)  # not even a move by code waits there
     quiet(qtbot, server)
     assert canvas_text(side) == "Loading…"
     assert not [request for request in server.chunks if "/s0/0/" in request.path]

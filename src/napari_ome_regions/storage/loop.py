@@ -12,6 +12,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable, 
 from typing import Any, Generic, TypeVar
 
 from napari_ome_regions.errors import CancelledError
+from napari_ome_regions.storage.rest import rest
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -103,6 +104,7 @@ def run(work: Coroutine[Any, Any, T], cancel: Cancel | None = None) -> T:
     if threading.current_thread() is _runtime().thread:
         work.close()
         raise RuntimeError("A read was started on the I/O thread, which would wait for itself. Use another thread.")
+    rest.end()
     cancel, done = cancel or Cancel(), threading.Event()
     future = asyncio.run_coroutine_threadsafe(work, event_loop())
     try:

@@ -17,6 +17,7 @@ _OURS = (f"{_PLUGIN}.viewer.", f"{_PLUGIN}.widgets.")
 _CALLED_BY_QT = (
     *("napari._qt.", "vispy.app.", "superqt.", "magicgui.backends.", "app_model.backends."),
     *(f"{_PLUGIN}.widgets.", f"{_PLUGIN}.viewer.tasks", f"{_PLUGIN}.viewer.streaming.streamer"),
+    *(f"{_PLUGIN}.viewer.planes.", f"{_PLUGIN}.viewer.places.markers", f"{_PLUGIN}.viewer.places.dialog"),
 )
 _EVENT_LOOP = "napari._qt.qt_event_loop"
 
@@ -31,6 +32,8 @@ class Caller:
     """It comes from Qt's events, through no code but napari's and ours."""
     is_painting: bool
     """The canvas is being painted. That is when napari follows the camera, whoever moved it."""
+    wants_new_label: bool = False
+    """napari's "new label" action is running."""
 
 
 def find_caller() -> Caller:
@@ -52,4 +55,7 @@ def find_caller() -> Caller:
         is_new_layer=any(module.startswith("napari.layers.") and name == "_post_init" for module, name in calls),
         is_by_hand=outermost.startswith(_CALLED_BY_QT) and not any("screenshot" in name for _, name in calls),
         is_painting=any(name == "on_draw" for _, name in calls),
+        wants_new_label=any(
+            module.startswith("napari.layers.labels.") and name == "new_label" for module, name in calls
+        ),
     )

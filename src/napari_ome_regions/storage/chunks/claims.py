@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from napari_ome_regions.storage.chunks.source import Chunk, ChunkSource, ChunkStart, Index
 from napari_ome_regions.storage.loop import Cancel
+from napari_ome_regions.storage.rest import rest
 
 Deliver = Callable[[Index, Chunk], None]
 
@@ -57,6 +58,8 @@ class Claim:
 
     def wait(self, cancel: Cancel) -> None:
         """Block until all have been delivered, or raise. Either way the claim is released."""
+        if not self.done.is_set():
+            rest.end()
         try:
             cancel.wait_for(self.done)
         finally:

@@ -20,11 +20,10 @@ from napari_ome_regions.storage.chunks.lanes import Batch, Lane
 from napari_ome_regions.storage.chunks.link import link_of
 from napari_ome_regions.storage.chunks.source import Chunk, ChunkSource, ChunkStart, Index, down_to
 from napari_ome_regions.storage.loop import event_loop
+from napari_ome_regions.storage.rest import rest
 from napari_ome_regions.storage.stores.store import is_bulk
 
 __all__ = ["Claim", "Urgency", "claim", "give_way", "pause"]
-
-_GIVE_WAY_SECONDS = 0.007
 
 
 class _Fetcher:
@@ -33,22 +32,15 @@ class _Fetcher:
         self._pending: dict[tuple[str, Index], Pending] = {}
         self._lanes: dict[Hashable, Lane] = {}
         self._loop = event_loop()
-        self._resume = threading.Event()
-        self._resume.set()
 
     def give_way(self) -> None:
         lanes = list(self._lanes.values())
-        if any(lane.running for lane in lanes) and not any(lane.awaited for lane in lanes):
-            self.pause(_GIVE_WAY_SECONDS)
+        if not any(lane.awaited for lane in lanes):
+            self.pause()
 
-    def pause(self, seconds: float) -> None:
-        if self._resume.is_set():
-            self._resume.clear()
-            self._loop.call_soon_threadsafe(self._rest, seconds)
-
-    def _rest(self, seconds: float) -> None:
-        self._resume.wait(seconds)
-        self._resume.set()
+    def pause(self) -> None:
+        if rest.begin() and any(lane.running or lane.claims for lane in list(self._lanes.values())):
+            self._loop.call_soon_threadsafe(rest.take)
 
     def _lane(self, chunks: ChunkSource) -> Lane:
         return self._lanes.get(chunks.lane) or self._lanes.setdefault(chunks.lane, Lane(link_of(chunks.lane)))
@@ -56,8 +48,6 @@ class _Fetcher:
     def enqueue(self, claim: Claim, indexes: Sequence[Index]) -> list[tuple[Index, Chunk]]:
         """Queue the chunks, except those that have reached the cache by now, which are returned."""
         chunks, lane, arrived = claim.chunks, self._lane(claim.chunks), []
-        if claim.deliver:  # someone waits
-            self._resume.set()
         alone = (claim,)
         with self._lock:
             for index in dict.fromkeys(indexes):
@@ -184,6 +174,7 @@ class _Fetcher:
             self._serve(claim, index, outcome)
             with self._lock:
                 self._tick_off(lane, claim, index)
+        rest.take()
 
     def _serve(self, claim: Claim, index: Index, outcome: Chunk | Exception) -> None:
         try:
@@ -207,16 +198,13 @@ def _fetcher() -> _Fetcher:
 
 
 def give_way() -> None:
-    """Hold up the I/O thread for a moment, unless something visible is loading.
-
-    It shares the interpreter with the GUI, and fetching ahead would otherwise double the time of a slice.
-    """
+    """Have the background rest while a frame is drawn, unless someone is waiting for a chunk."""
     _fetcher().give_way()
 
 
-def pause(seconds: float) -> None:
-    """Hold up the I/O thread, whatever it is loading, until someone reads what has not come yet."""
-    _fetcher().pause(seconds)
+def pause() -> None:
+    """Have the background rest while a frame is drawn, whatever it is loading."""
+    _fetcher().pause()
 
 
 def claim(

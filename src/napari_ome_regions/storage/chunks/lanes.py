@@ -181,5 +181,5 @@ def _wire_bytes(claim: Claim, pending: Pending) -> float:
 def _share(chunks: ChunkSource, urgency: Urgency) -> int:
     """The slots that work of some urgency may fill. Looking ahead leaves the GUI a core and the link room."""
     if urgency == Urgency.AHEAD:
-        return 1 if chunks.address.is_local else max(1, chunks.lane_slots // 4)
+        return 1 if chunks.address.is_local else max(1, chunks.lane_slots // 2)
     return chunks.lane_slots

@@ -17,8 +17,8 @@ from napari_ome_regions.storage.chunks.fetcher import Claim, Urgency
 from napari_ome_regions.storage.chunks.source import Index
 from napari_ome_regions.viewer.layers.ours import streamed_layers
 from napari_ome_regions.viewer.navigation.world import view_box
+from napari_ome_regions.viewer.streaming.missing import Missing, centre_first
 from napari_ome_regions.viewer.streaming.prediction import Prediction, predict
-from napari_ome_regions.viewer.streaming.tile import centre_first
 
 FETCH_RATIO = 2.8
 """All that is fetched stays below this many times the bytes of the chunks that were shown."""
@@ -29,12 +29,6 @@ _SLABS_AHEAD = 3
 _RING = 0.25
 """The width of the ring around the view, as a share of the view."""
 
-Wanted = list[tuple[TouchedChunks, list[Index]]]
-
-
-def _missing_bytes(touched: Sequence[TouchedChunks]) -> int:
-    return sum(len(chunks.missing()) * chunks.source.nbytes for chunks in touched)
-
 
 def _add(known: set[tuple[str, Index]], chunks: TouchedChunks, indexes: Sequence[Index]) -> int:
     """Add chunks to a set, and return the bytes of those that are new to it."""
@@ -43,17 +37,16 @@ def _add(known: set[tuple[str, Index]], chunks: TouchedChunks, indexes: Sequence
     return (len(known) - before) * chunks.source.nbytes
 
 
-def _coarse_picture(view: Prediction) -> list[TouchedChunks]:
-    """The finest level that costs little beside the view itself, or else the cheapest, if that saves enough."""
-    cost = _missing_bytes(view.touched())
+def _coarse_picture(view: Prediction, cost: int) -> Missing:
+    """The finest level that costs little beside the view's `cost`, or else the cheapest, if that saves enough."""
     levels = [n for n, level in enumerate(view.stream.levels) if n > view.level and level.is_stored]
     options = []
     for level in levels if cost else ():
-        options.append(view.at_level(level).touched())
-        if _missing_bytes(options[-1]) <= min(cost * _COARSE_SHARE, _COARSE_BYTES):
+        options.append(Missing.of(view.at_level(level).touched()))
+        if options[-1].nbytes <= min(cost * _COARSE_SHARE, _COARSE_BYTES):
             return options[-1]
-    cheapest = min(options, key=_missing_bytes, default=[])
-    return cheapest if _missing_bytes(cheapest) <= cost / 4 else []
+    cheapest = min(options, key=lambda option: option.nbytes, default=Missing())
+    return cheapest if cheapest.nbytes <= cost / 4 else Missing()
 
 
 class Lookahead:
@@ -86,7 +79,7 @@ class Lookahead:
     def close(self) -> None:
         self._state, self._ahead, self._views = None, None, []
         for urgency in self._claims:
-            self._replace(urgency, [])
+            self._replace(urgency, Missing())
 
     def fetch_visible(self, viewer: Any, urgency: Urgency, *, coarse_first: bool) -> bool:
         """Says whether the view is a new one."""
@@ -100,16 +93,16 @@ class Lookahead:
         self._track([sum(box[axis]) / 2 if axis in box else at for axis, at in enumerate(dims.point)])
         before = [at - self._move.get(axis, 0) for axis, at in enumerate(self._where)]
         self._views = [view for pair in layers if box and (view := predict(viewer, *pair, box, self._where, before))]
-        touched = [chunks for view in self._views for chunks in view.touched()]
-        self._earn(touched)
-        wanted = [(chunks, missing) for chunks in touched if (missing := centre_first(chunks, chunks.missing()))]
-        if wanted and coarse_first:
-            coarse = [chunks for view in self._views for chunks in _coarse_picture(view)]
-            wanted = [(chunks, centre_first(chunks, chunks.missing())) for chunks in coarse] + wanted
-        self._replace(urgency, wanted)
-        if wanted:  # the link is needed for what is visible
+        coarse, fine = Missing(), Missing()
+        for view in self._views:
+            self._earn(touched := view.touched())
+            fine += (missing := Missing.of(touched))
+            if coarse_first:
+                coarse += _coarse_picture(view, missing.nbytes)
+        self._replace(urgency, coarse + fine)
+        if fine:  # the link is needed for what is visible
             self._ahead = None
-            self._replace(Urgency.AHEAD, [])
+            self._replace(Urgency.AHEAD, Missing())
         return True
 
     def fetch_ahead(self) -> None:
@@ -130,19 +123,20 @@ class Lookahead:
                     credit, room = credit - price, room - nbytes
                     seen.add((token, index))
                     indexes.append(index)
-            wanted.append((chunks, indexes))
-        self._replace(Urgency.AHEAD, wanted)
+            if indexes:
+                wanted.append((chunks, indexes))
+        self._replace(Urgency.AHEAD, Missing(wanted))
 
-    def _replace(self, urgency: Urgency, wanted: Wanted) -> None:
+    def _replace(self, urgency: Urgency, wanted: Missing) -> None:
         """A chunk is paid for when it is first claimed, and paid back if it never came."""
         old = self._claims[urgency]
         for claim in old:
             unseen = {(claim.chunks.token, index) for index in list(claim.waiting)} - self._shown
             self._credit += len(unseen & self._paid) * claim.chunks.nbytes
             self._paid -= unseen
-        for chunks, indexes in wanted:
+        for chunks, indexes in wanted.parts:
             self._credit -= _add(self._paid, chunks, indexes)
-        self._claims[urgency] = [chunks.claim(urgency, indexes) for chunks, indexes in wanted if indexes]
+        self._claims[urgency] = wanted.claim(urgency)
         for claim in old:
             claim.release()
 

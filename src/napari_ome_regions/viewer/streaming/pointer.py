@@ -33,16 +33,27 @@ def guard_values(layer: Any) -> None:
     layer.get_value = get_value
 
 
+def shows_final_at(layer: Any, world_position: Any) -> bool:
+    """False where the last slice of any layer holds a stand-in, stripes or a blank."""
+    stream = stream_of(layer)
+    return stream is None or _is_final_at(layer, stream, layer.world_to_data(world_position))
+
+
 def _is_final(layer: Any, position: Any, options: dict[str, Any]) -> bool:
     if (stream := stream_of(layer)) is None:
         return True
-    if stream.hold or not layer.loaded:  # the pixels are blank, or still those of an earlier slice
+    if not layer.loaded:  # the pixels are still those of an earlier slice
         return False
+    if len(options.get("dims_displayed") or ()) == 3 and on_canvas(layer, stream).tile:  # a ray may pass any part
+        return False
+    return _is_final_at(layer, stream, layer.world_to_data(position) if options.get("world") else position)
+
+
+def _is_final_at(layer: Any, stream: LayerStream, point: Any) -> bool:
     drawn = on_canvas(layer, stream)
-    if drawn.tile is None:
-        return not drawn.is_too_wide
-    if len(options.get("dims_displayed") or ()) == 3:  # a ray may pass through any part
+    if stream.hold or drawn.is_too_wide:
         return False
-    point = layer.world_to_data(position) if options.get("world") else position
+    if drawn.tile is None:
+        return True
     voxel = np.round(np.divide(point[-layer.ndim :], layer.downsample_factors[drawn.level]))
     return drawn.tile.is_final_at(voxel.astype(int).tolist())

@@ -8,10 +8,8 @@ is missing (on an error it keeps the previous one), so what cannot be read is dr
 from __future__ import annotations
 
 import math
-import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
 
 import numpy as np
 
@@ -27,11 +25,11 @@ from napari_ome_regions.storage.loop import Cancel
 from napari_ome_regions.text import format_bytes, format_shape
 from napari_ome_regions.viewer.caller import Caller
 from napari_ome_regions.viewer.layers.origin import LayerOrigin
+from napari_ome_regions.viewer.streaming.missing import Missing
 from napari_ome_regions.viewer.streaming.tile import Shades, Tile, stripes
+from napari_ome_regions.viewer.streaming.watcher import Watcher, start_view
 
 _MAX_PLANE_VOXELS = 2**27
-_FRAME_SECONDS = 0.04
-"""The I/O thread rests this long while a stand-in is drawn, or the two would take turns at every numpy call."""
 
 
 @dataclass(frozen=True)
@@ -57,24 +55,6 @@ class Drawn:
     @property
     def failure(self) -> BaseException | None:
         return self.tile.failure if self.tile else None
-
-
-class Watcher(Protocol):
-    """The viewer that explains stand-ins and stripes, and draws them again."""
-
-    is_secondary: bool
-    moved_by_hand: bool
-    deadline: float
-    """The `time.monotonic()` until which all slices of a move by hand may wait."""
-    interrupt: Cancel
-    """Ends the waits of napari's slicing thread."""
-
-    @property
-    def urgency(self) -> Urgency: ...
-
-    def fetch_visible(self, *, by_hand: bool) -> None: ...
-
-    def let_gui_ask_first(self) -> None: ...
 
 
 @dataclass(eq=False)
@@ -142,7 +122,6 @@ class LayerStream:
         voxels, shape = self.levels[level].voxels, tuple(map(len, selection))
         if self.hold and self.hold(caller):
             return np.zeros(shape, voxels.dtype), Drawn(level)
-        give_way()
         self.draw_count += 1
         self._refuse_huge(shape, voxels.dtype.itemsize)
         if self._is_too_wide(level, selection):
@@ -162,42 +141,36 @@ class LayerStream:
     def _stream(
         self, level: int, selection: Selection, caller: Caller, last: Tile | None, urgency: Urgency, watcher: Watcher
     ) -> tuple[Block, Drawn]:
-        on_gui_thread = threading.current_thread() is threading.main_thread()
-        touched = list(self.levels[level].voxels.touched(selection))
-        is_cached = not any(chunks.missing() for chunks in touched)
-        is_visible = urgency.is_on_screen
-        if is_visible and not on_gui_thread and not is_cached:
-            watcher.let_gui_ask_first()
-        by_hand = caller.is_by_hand if on_gui_thread else True
-        if caller.is_painting or not on_gui_thread:
-            by_hand = by_hand and watcher.moved_by_hand
-        is_same = last is not None and not last.is_released and (last.level, last.selection) == (level, selection)
-        is_slow = last is not None or not all(chunks.source.address.is_local for chunks in touched)
-        if urgency == Urgency.VISIBLE and by_hand and is_slow and not is_cached and not is_same:
-            pause(_FRAME_SECONDS)
-        if is_visible and on_gui_thread and not is_cached:
-            watcher.fetch_visible(by_hand=by_hand)
+        missing = Missing.of(self.levels[level].voxels.touched(selection))
+        if not missing:
+            give_way()
+        must_wait = bool(missing) and urgency.is_on_screen and not start_view(watcher, caller)
         failure = last.failure if last else None
         # Once a source fails, not even a script waits half a minute at every step to see it fail again.
-        if is_cached or (is_visible and not by_hand and not failure):
+        if not missing or (must_wait and not failure):
             try:
                 return self._read(level, selection, watcher.interrupt)
             except CancelledError:
                 pass
             except ReadError as error:
                 failure = error
-        if last and is_same:
-            tile = last
-        else:
-            tile = Tile([item.voxels for item in self.levels], level, selection, self.shades, urgency)
+        if last and last.is_of(level, selection):
+            return self._draw_tile(last, failure)
+        tile = Tile([item.voxels for item in self.levels], level, selection, self.shades, urgency, missing)
+        if urgency == Urgency.VISIBLE:
+            if missing.is_local and last is None:  # it may be quick enough to need no stand-in
+                tile.wait(watcher.deadline)
+            else:
+                pause()
+        return self._draw_tile(tile, failure)
+
+    def _draw_tile(self, tile: Tile, failure: BaseException | None) -> tuple[Block, Drawn]:
         tile.failure = failure
-        if is_visible and not is_slow:
-            tile.wait(watcher.deadline)
         block = tile.draw()
         if tile.gaps:
-            return block, Drawn(level, tile)
+            return block, Drawn(tile.level, tile)
         tile.release()
-        return block, Drawn(level, nothing_stored=self.is_image and tile.nothing_stored)
+        return block, Drawn(tile.level, nothing_stored=self.is_image and tile.nothing_stored)
 
     def _is_too_wide(self, level: int, selection: Selection) -> bool:
         if self.levels[level].is_stored:

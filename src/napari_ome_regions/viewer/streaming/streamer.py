@@ -15,6 +15,7 @@ from napari_ome_regions.arrays.reading import nothing_stored
 from napari_ome_regions.errors import OmeRegionsError
 from napari_ome_regions.storage.chunks.fetcher import Urgency
 from napari_ome_regions.storage.loop import Cancel
+from napari_ome_regions.storage.rest import rest
 from napari_ome_regions.viewer.caller import find_caller
 from napari_ome_regions.viewer.layers.ours import arrays_of, has_voxels, stream_of, streamed_layers
 from napari_ome_regions.viewer.streaming.array import are_of_one_stream, stream_arrays
@@ -39,7 +40,7 @@ class Streamer:
         self._viewer, self._status, self._on_stand_in = weakref.ref(viewer), status, on_stand_in
         self.moved_by_hand, self.deadline, self.interrupt = False, 0.0, Cancel()
         self.is_secondary = False
-        """Set for a side canvas before it gets layers. It then waits for the main view, and never looks ahead."""
+        """Set for a side canvas before it gets layers: it fetches after the main view, never ahead, and never waits."""
         self._lookahead = Lookahead()
         self._has_noticed = self._is_loading = self._had_tiles = self._is_redrawing = False
         self._next_redraw = 0.0
@@ -49,6 +50,9 @@ class Streamer:
         self._after_move, self._poll, self._later = QTimer(), QTimer(), QTimer()
         self._after_move.setSingleShot(True)
         self._after_move.timeout.connect(self._look_ahead)
+        self._after_frame = QTimer()
+        self._after_frame.setSingleShot(True)
+        self._after_frame.timeout.connect(rest.end)
         self._poll.setInterval(10)
         self._poll.timeout.connect(self._check)
         self._later.setInterval(100)
@@ -147,6 +151,7 @@ class Streamer:
         if (viewer := self._viewer()) and not any(streamed_layers(viewer)):  # as when the viewer closes
             self._stop_waiting()
             self._after_move.stop()
+            self._after_frame.stop()
             self._poll.stop()
             self._later.stop()
             self._lookahead.close()
@@ -163,7 +168,7 @@ class Streamer:
             self._on_move()
 
     def _on_move(self, _: object = None) -> None:
-        was_by_hand, self.moved_by_hand = self.moved_by_hand, find_caller().is_by_hand
+        was_by_hand, self.moved_by_hand = self.moved_by_hand, self.is_secondary or find_caller().is_by_hand
         if self.moved_by_hand:
             self._stop_waiting()
         elif was_by_hand:  # a script has taken over, and napari may see no need to slice again
@@ -192,6 +197,7 @@ class Streamer:
 
     def _on_slice(self, _: object = None) -> None:
         self._report()  # at once, so that no frame shows a stand-in without saying so
+        self._after_frame.start(0)
         self._keep_checking()
 
     def _keep_checking(self) -> None:

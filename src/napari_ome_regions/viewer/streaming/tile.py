@@ -10,21 +10,16 @@ import numpy as np
 
 from napari_ome_regions.arrays.picks import Block, Selection, indexes_of, run_edges
 from napari_ome_regions.arrays.reading import ReadOptions
-from napari_ome_regions.arrays.voxels import TouchedChunks, Voxels
+from napari_ome_regions.arrays.voxels import Voxels
 from napari_ome_regions.storage.chunks.fetcher import Claim, Urgency
-from napari_ome_regions.storage.chunks.source import Index
+from napari_ome_regions.storage.rest import rest
+from napari_ome_regions.viewer.streaming.missing import Missing
 
 RETRY_SECONDS = 2.0
 
 Box = tuple[slice, ...]
 Shades = tuple[float, float]
 """The two values of stripes. The first also fills what nothing can stand in for."""
-
-
-def centre_first(chunks: TouchedChunks, indexes: Sequence[Index]) -> list[Index]:
-    """Some of the chunks, from the middle of the view outward."""
-    middle = [(along[0] + along[-1]) / 2 if along else 0 for along in chunks.along]
-    return sorted(indexes, key=lambda index: sum((i - at) ** 2 for i, at in zip(index, middle, strict=True)))
 
 
 def stripes(shape: Sequence[int], dtype: np.dtype[np.generic], shades: Shades) -> Block:
@@ -49,7 +44,7 @@ def _halves(voxels: Voxels, box: Box) -> list[Box]:
 
 def _sort_out(voxels: Voxels, boxes: Sequence[Box]) -> tuple[list[Box], list[Box]]:
     """The parts of boxes that can be read without waiting, and the rest, found by halving at the edges of chunks."""
-    at_hand, rest, open_boxes = [], [], list(boxes)
+    at_hand, absent, open_boxes = [], [], list(boxes)
     while open_boxes:
         box = open_boxes.pop()
         counts = [(len(chunks.missing()), len(chunks.indexes())) for chunks in voxels.touched(_picks(box))]
@@ -58,15 +53,15 @@ def _sort_out(voxels: Voxels, boxes: Sequence[Box]) -> tuple[list[Box], list[Box
         elif any(missing < total for missing, total in counts) and (halves := _halves(voxels, box)):
             open_boxes += halves
         else:
-            rest.append(box)
-    return at_hand, rest
+            absent.append(box)
+    return at_hand, absent
 
 
 def _enlarged(coarse: Voxels, fine_shape: Sequence[int], selection: Selection) -> tuple[list[tuple[Box, Block]], bool]:
     """What a coarser level has at hand of a finer one's selection, piece by piece, and whether that is all of it."""
     sizes = zip(selection, coarse.shape, fine_shape, strict=True)
     nearest = [(2 * indexes_of(pick) + 1) * few // (2 * many) for pick, few, many in sizes]
-    at_hand, rest = _sort_out(coarse, [tuple(slice(int(along[0]), int(along[-1]) + 1) for along in nearest)])
+    at_hand, absent = _sort_out(coarse, [tuple(slice(int(along[0]), int(along[-1]) + 1) for along in nearest)])
     pieces = []
     for box in at_hand:
         pixels = coarse.read(_picks(box), ReadOptions(Urgency.VISIBLE))
@@ -74,14 +69,20 @@ def _enlarged(coarse: Voxels, fine_shape: Sequence[int], selection: Selection) -
         for axis in reversed(range(len(box))):  # the last axis is the dear one, so it goes while the block is small
             pixels = pixels.take(nearest[axis][place[axis]] - box[axis].start, axis)
         pieces.append((place, pixels))
-    return pieces, not rest
+    return pieces, not absent
 
 
 class Tile:
     """It is drawn and changed only on the thread on which napari slices. Others may look, and may `release` it."""
 
     def __init__(
-        self, levels: Sequence[Voxels], level: int, selection: Selection, shades: Shades, urgency: Urgency
+        self,
+        levels: Sequence[Voxels],
+        level: int,
+        selection: Selection,
+        shades: Shades,
+        urgency: Urgency,
+        missing: Missing,
     ) -> None:
         self.level, self.selection = level, selection
         self.failure: BaseException | None = None
@@ -96,7 +97,7 @@ class Tile:
         self._has_stand_in = False
         self._claims: list[Claim] = []
         self._retries, self._asked_at, self._waiting_when_drawn = 0, 0.0, -1
-        self._ask()
+        self._ask(missing)
 
     @property
     def nothing_stored(self) -> bool:
@@ -114,6 +115,9 @@ class Tile:
             return self.has_ended and (self.failure is None or self._is_time_to_retry())
         return self.has_ended or self._waiting() != self._waiting_when_drawn
 
+    def is_of(self, level: int, selection: Selection) -> bool:
+        return not self.is_released and (self.level, self.selection) == (level, selection)
+
     def is_final_at(self, voxel: Sequence[int]) -> bool:
         """At a voxel of its level. The slice is taken to go through it."""
         inner = [at - pick[0] if len(pick) > 1 else 0 for at, pick in zip(voxel, self.selection, strict=True)]
@@ -122,6 +126,7 @@ class Tile:
         )
 
     def wait(self, deadline: float) -> None:
+        rest.end()
         for claim in self._claims:
             claim.done.wait(max(0.0, deadline - time.monotonic()))
 
@@ -147,7 +152,7 @@ class Tile:
                 self._block[gap] = self._stripes[gap]
             if error and self._is_time_to_retry():
                 self._retries += 1
-                self._ask()
+                self._ask(Missing.of(self._voxels.touched(self._voxels.whole)))
         elif gaps and not self._has_stand_in:
             self._draw_stand_in()
         return self._block.copy() if gaps else self._block
@@ -170,10 +175,9 @@ class Tile:
         for gap in self.gaps:
             self._block[gap] = backdrop[gap]
 
-    def _ask(self) -> None:
+    def _ask(self, missing: Missing) -> None:
         old, self._asked_at = self._claims, time.monotonic()
-        touched = self._voxels.touched(self._voxels.whole)
-        self._claims = [chunks.claim(self._urgency, centre_first(chunks, chunks.missing())) for chunks in touched]
+        self._claims = missing.claim(self._urgency)
         for claim in old:
             claim.release()
 
