@@ -26,6 +26,9 @@ from .findings import Finding
 from .geometry.region import Region
 from .geometry.registration import Registration
 from .objects.measure import Measurements, measure
+from .objects.meshes.files import save_meshes
+from .objects.meshes.mesh import mesh
+from .objects.meshes.surface import Mesh
 from .pyramids.level import Level
 from .pyramids.placement import register
 from .pyramids.pyramid import Pyramid
@@ -51,6 +54,7 @@ __all__ = [
     "Finding",
     "Level",
     "Measurements",
+    "Mesh",
     "MetadataError",
     "NothingStoredError",
     "NothingStoredWarning",
@@ -72,6 +76,7 @@ __all__ = [
     "edit",
     "load",
     "measure",
+    "mesh",
     "open_container",
     "open_pyramid",
     "openorganelle_datasets",
@@ -79,6 +84,7 @@ __all__ = [
     "prepare",
     "register",
     "save",
+    "save_meshes",
     "set_cache_bytes",
     "set_disk_cache_bytes",
     "set_disk_cache_folder",
