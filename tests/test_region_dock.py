@@ -208,7 +208,7 @@ def test_one_click_to_3d_and_one_back(qtbot, viewer, region):
     assert not drawn[[0, -1]].any() and not drawn[:, [0, -1]].any()  # noqa: PT018
     press(qtbot, viewer, region.volume_button)
     assert state() == pytest.approx(before, abs=0.003)
-    assert (image.depiction, [layer.visible for layer in whole]) == ("volume", [True, True])
+    assert (image.depiction, [layer.visible for layer in whole]) == ("plane", [True, True])
 
 
 def test_copied_python_reproduces_the_region(qtbot, viewer, region, python, tmp_path):

@@ -23,6 +23,7 @@ from napari_ome_regions.text import without_markup
 from napari_ome_regions.viewer.layers.colours import channel_colormap, label_colormap
 from napari_ome_regions.viewer.layers.levels import stream_levels
 from napari_ome_regions.viewer.layers.origin import KEY, LayerOrigin
+from napari_ome_regions.viewer.navigation.volume import middle_plane
 from napari_ome_regions.viewer.navigation.world import LengthUnit
 from napari_ome_regions.viewer.streaming.array import stream_arrays
 from napari_ome_regions.viewer.streaming.stream import LayerStream
@@ -91,6 +92,9 @@ def _layer(
         arrays = stream_arrays(stream)
         data = arrays if len(arrays) > 1 else arrays[0]
     options = {"name": name, "cache": False, "multiscale": isinstance(data, list), "metadata": {KEY: origin}}
+    if not pyramid.is_labels and len(grid.space) == 3 and _channel(pyramid, channel)[1] == 1:
+        # In 3D napari would show the brightest voxel along each ray, which for EM is white everywhere.
+        look |= {"depiction": "plane", "plane": middle_plane((data[-1] if isinstance(data, list) else data).shape)}
     return data, options | placement(pyramid, grid, unit) | look, "labels" if pyramid.is_labels else "image"
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -97,7 +98,11 @@ def go_to(viewer: Any, where: Mapping[str, float], pixel_size: float | None = No
 
 
 def look_at(viewer: Any, region: Region, middle: Mapping[str, float] | None = None) -> None:
-    """Fill most of the canvas with `region`, sliced through `middle` or its centre."""
+    """Fill most of the canvas with `region`, sliced through `middle` or its centre. In 3D, from any side."""
+    if viewer.dims.ndisplay == 3:
+        diagonal = math.hypot(*region.size.values())
+        go_to(viewer, region.centre, 1.3 * diagonal / min(viewer.canvas.viewbox_size(viewer.layers)) or None)
+        return
     names = {i: axis for axis, i in space_axes(viewer).items()}
     sides = zip(viewer.dims.displayed[-2:], viewer.canvas.viewbox_size(viewer.layers), strict=True)
     sizes = [region.size[names[i]] / pixels for i, pixels in sides if names.get(i) in region.size]

@@ -9,8 +9,10 @@ from magicgui.widgets import FloatSpinBox, Label, PushButton
 from qtpy.QtCore import QAbstractTableModel, QModelIndex, Qt
 from qtpy.QtWidgets import QAbstractItemView, QTableView, QVBoxLayout, QWidget
 
+from napari_ome_regions.errors import RegionError
 from napari_ome_regions.objects.measure import Measurements
 from napari_ome_regions.text import plain
+from napari_ome_regions.viewer.navigation.world import look_at
 from napari_ome_regions.widgets.base import Message, row
 
 
@@ -62,12 +64,17 @@ class MeasurementTable(QWidget):
         self.view.verticalHeader().setDefaultSectionSize(20)
         self.view.setMinimumHeight(140)
         self.to_region = PushButton(text="Set region", tooltip="To the selected object, and this margin around it")
+        self.to_mesh = PushButton(text="Mesh", tooltip="See the selected object whole, in 3D")
         self.margin = FloatSpinBox(value=0.1, min=0, max=1e6, step=0.1, name="margin")
         self.margin.min_width = 60
         self.save = PushButton(text="CSV…")
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
-        for part in (self.caption, self.view, row(self.to_region, self.margin, Label(value="µm"), self.save)):
+        for part in (
+            self.caption,
+            self.view,
+            row(self.to_mesh, self.to_region, self.margin, Label(value="µm"), self.save),
+        ):
             layout.addWidget(part)
         self.hide()
 
@@ -86,3 +93,17 @@ class MeasurementTable(QWidget):
         """The row of `table`, however the view is sorted."""
         index = self.view.currentIndex()
         return int(self._model.order[index.row()]) if self._model and index.isValid() else None
+
+    def go_to_selected(self, viewer: Any) -> None:
+        """In 3D there may be nothing to see where the object is, so there it is shown as a mesh."""
+        if viewer.dims.ndisplay == 3:
+            self.mesh_selected(viewer)
+        elif self.table and (selected := self.selected) is not None:
+            look_at(viewer, self.table.region_of(selected), self.table.centroid_of(selected))
+
+    def mesh_selected(self, viewer: Any) -> None:
+        from napari_ome_regions.viewer.meshes.measured import show_measured
+
+        if not self.table or (selected := self.selected) is None:
+            raise RegionError("Click an object's row first.")
+        show_measured(viewer, self.table, selected)

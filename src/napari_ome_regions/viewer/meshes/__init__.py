@@ -1,0 +1,1 @@
+"""Objects as surfaces in a viewer: picking them, their layers, and the plane through them."""

@@ -1,0 +1,143 @@
+"""A plane through the image and its labels, as a picture with a place in the world."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_ome_regions.arrays.derived import read_each
+from napari_ome_regions.arrays.picks import Block
+from napari_ome_regions.arrays.reading import ReadOptions
+from napari_ome_regions.arrays.voxels import Voxels
+from napari_ome_regions.errors import RegionError
+from napari_ome_regions.geometry.grid import OUTSIDE, Grid
+from napari_ome_regions.geometry.region import SPACE, Region
+from napari_ome_regions.geometry.registration import level_for
+from napari_ome_regions.objects.space import Point, turned, voxel_at
+from napari_ome_regions.pyramids.placement import turned_alike
+from napari_ome_regions.pyramids.pyramid import Pyramid
+from napari_ome_regions.storage.chunks.fetcher import Urgency
+from napari_ome_regions.storage.loop import Cancel
+from napari_ome_regions.viewer.meshes.source import Source
+
+_COARSE_SIDE, _SHARP_SIDE = 192, 1024
+"""In voxels. Where no level is coarse enough for the whole region, the plane is only its middle."""
+_TINT = 0.6
+"""Labels are fainter than in 2D, so that they can be told from the meshes."""
+
+
+@dataclass(frozen=True)
+class Look:
+    """How a layer is drawn."""
+
+    source: Source
+    opacity: float
+    is_additive: bool
+    limits: tuple[float, float] | None
+    """None for labels."""
+    gamma: float
+
+    @classmethod
+    def of(cls, source: Source) -> Look:
+        layer = source.layer
+        if source.volume.is_labels:
+            return cls(source, _TINT * layer.opacity, False, None, 1)
+        low, high = layer.contrast_limits
+        return cls(source, layer.opacity, layer.blending == "additive", (low, high), layer.gamma)
+
+    def colours(self, values: Block) -> NDArray[np.float32]:
+        if self.limits is None:
+            ids, places = np.unique(values, return_inverse=True)
+            return self.source.colours(ids)[places]
+        low, high = self.limits
+        shades = np.clip(np.nan_to_num((values.astype(np.float32) - low) / (high - low)), 0, 1)
+        ramp = np.asarray(self.source.colormap.map(np.linspace(0, 1, 256) ** self.gamma), np.float32)
+        return np.asarray(ramp[np.round(255 * shades).astype(np.uint8)])
+
+
+@dataclass(frozen=True, eq=False)
+class Section:
+    picture: NDArray[np.uint8]
+    corners: NDArray[np.float64]
+    """In µm: those of the picture's first pixel, of the end of its first row, and of the start of its last."""
+    voxel_size: float
+
+    def hit(self, start: NDArray[np.float64], direction: NDArray[np.float64]) -> float | None:
+        """How far along a line it lies, if the line meets it."""
+        origin, *ends = self.corners
+        system = np.column_stack([*(end - origin for end in ends), -direction])
+        if abs(np.linalg.det(system / np.linalg.norm(system, axis=0))) < 1e-6:
+            return None
+        across, down, distance = np.linalg.solve(system, start - origin)
+        return float(distance) if 0 <= across <= 1 and 0 <= down <= 1 else None
+
+
+def base_of(looks: Sequence[Look], region: Region) -> Look | None:
+    """The layer on whose voxels the plane lies: the largest image in the region, or else labels."""
+    there = [look for look in looks if look.source.volume.region.intersect(region)]
+    return max(
+        there,
+        key=lambda look: (look.limits is not None, math.prod(look.source.volume.region.size.values())),
+        default=None,
+    )
+
+
+def sections(
+    base: Pyramid, looks: Sequence[Look], region: Region, axis: str, through: Point, cancel: Cancel
+) -> Iterator[Section]:
+    """The plane across an axis of `base`: a coarse one if the sharp one has to be fetched, and then that."""
+    looks = [look for look in looks if turned_alike(look.source.volume, base)]
+    coarse, sharp = (_grid(base, region, SPACE.index(axis), through, side) for side in (_COARSE_SIDE, _SHARP_SIDE))
+    voxels = [_on(look.source.volume, sharp)[0] for look in looks]
+    is_slow = any(
+        chunks.missing() and not chunks.source.address.is_local
+        for item in voxels
+        for chunks in item.touched(item.whole)
+    )
+    for grid in (coarse, sharp) if is_slow and coarse.scale != sharp.scale else (sharp,):
+        yield _section(base, looks, grid, SPACE.index(axis), through, cancel)
+
+
+def _grid(base: Pyramid, region: Region, normal: int, through: Point, side: int) -> Grid:
+    """One slice of the finest level that has no more than `side` voxels along each side of the region."""
+    box, found = base.on_grids(region), base.grid
+    for level in base.levels:
+        try:
+            ranges = list(level.grid.ranges(box))
+        except RegionError:  # levels that round down stop short of the far edge
+            break
+        at = min(max(voxel_at(level.grid, base.affine, through)[normal], 0), level.shape[normal] - 1)
+        ranges[normal] = range(at, at + 1)
+        found = level.grid.select([span[max(0, len(span) - side) // 2 :][:side] for span in ranges])
+        if max(map(len, ranges)) <= side:
+            break
+    return found
+
+
+def _on(volume: Pyramid, grid: Grid) -> tuple[Voxels, NDArray[np.bool_]]:
+    """The voxels of a volume on the plane's grid, and where it has any."""
+    level = volume.levels[level_for([item.grid for item in volume.levels], grid)]
+    z, y, x = np.ix_(*level.grid.indexes_for(grid))
+    return level.on(grid).voxels, (z != OUTSIDE) & (y != OUTSIDE) & (x != OUTSIDE)
+
+
+def _section(base: Pyramid, looks: Sequence[Look], grid: Grid, normal: int, through: Point, cancel: Cancel) -> Section:
+    parts = [_on(look.source.volume, grid) for look in looks]
+    blocks = read_each([(voxels, voxels.whole) for voxels, _ in parts], ReadOptions(Urgency.VISIBLE, cancel))
+    picture = np.zeros((*grid.shape, 3), np.float32)
+    for look, block, (_, is_there) in zip(looks, blocks, parts, strict=True):
+        colours = look.colours(block)
+        alpha = colours[..., 3:] * is_there[..., None] * np.float32(look.opacity)
+        picture = colours[..., :3] * alpha + (picture if look.is_additive else picture * (1 - alpha))
+    first = np.array([grid.edge(i) for i in range(3)])
+    first[normal] = turned(through, base.affine, back=True)[normal]
+    down, across = np.delete(np.diag(np.multiply(grid.shape, grid.scale)), normal, axis=0)
+    return Section(
+        np.round(255 * np.clip(picture.squeeze(normal), 0, 1)).astype(np.uint8),
+        turned([first, first + across, first + down], base.affine),
+        max(grid.scale),
+    )

@@ -1,0 +1,94 @@
+"""The Objects dock: see the objects of labels, and measure them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from magicgui.widgets import PushButton
+from qtpy.QtCore import QTimer
+from qtpy.QtWidgets import QApplication, QProgressBar, QVBoxLayout
+
+from napari_ome_regions.errors import OmeRegionsError
+from napari_ome_regions.viewer.meshes.picking import Click
+from napari_ome_regions.viewer.meshes.scene import scene_of
+from napari_ome_regions.widgets.base import Dock, row
+from napari_ome_regions.widgets.objects.meshes import MeshPanel
+
+
+class ObjectsDock(Dock):
+    """It holds what its panels share: clicks on the canvas, progress, Cancel and the status line."""
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self.scene = scene = scene_of(self.viewer)
+        self.meshes = MeshPanel(self, scene)
+        self.progress, self.cancel_button = QProgressBar(), PushButton(text="Cancel")
+        self._progress_timer = QTimer(self, interval=250)  # each step of the bar redraws the whole window
+        self._progress_timer.timeout.connect(self._show_progress)
+        self._progress_row = row(self.progress, self.cancel_button)
+
+        # What comes and goes lies under the list, which gives way, so that no button moves.
+        layout = QVBoxLayout(self)
+        layout.setSpacing(4)
+        layout.addWidget(self.meshes, 1)
+        layout.addWidget(self.status)
+        layout.addWidget(self._progress_row)
+        self.setMinimumWidth(340)
+
+        self.cancel_button.clicked.connect(self._cancel)
+        self.watch(scene.changed, self.on_tasks_changed)
+        self.watch(scene.went_to, self.meshes.list.select)
+        scene.tell = self._tell
+        self.viewer.mouse_drag_callbacks.append(self._on_press)
+        self.on_tasks_changed()
+
+    def shut_down(self) -> None:
+        super().shut_down()
+        if self._on_press in self.viewer.mouse_drag_callbacks:
+            self.viewer.mouse_drag_callbacks.remove(self._on_press)
+            self.scene.tell = lambda error: False
+
+    @property
+    def is_busy(self) -> bool:
+        return super().is_busy or self.scene.is_busy
+
+    @property
+    def _is_in_front(self) -> bool:
+        return not self.visibleRegion().isEmpty()
+
+    def _tell(self, error: OmeRegionsError) -> bool:
+        self.on_error(error)
+        return self._is_in_front
+
+    def _on_press(self, viewer: Any, event: Any) -> Iterator[None]:
+        """A plain click picks, unless it is meant for a tool of napari's or for another dock."""
+        active = viewer.layers.selection.active
+        if not (self.meshes.picks.value and self._is_in_front and event.button == 1 and not event.modifiers):
+            return
+        if active is not None and active.mode != "pan_zoom":
+            return
+        click, start, farthest = Click.of(viewer, event), np.array(event.pos), 0.0
+        yield
+        while event.type == "mouse_move":
+            farthest = max(farthest, float(np.linalg.norm(event.pos - start)))
+            yield
+        if click and farthest < QApplication.startDragDistance() / 2:
+            self.meshes.attempt(lambda: self.scene.pick(click))
+
+    def on_tasks_changed(self) -> None:
+        is_working = bool(self.tasks.running or self.scene.tasks.running)
+        self.meshes.refresh(is_working=is_working)
+        self._progress_row.setVisible(is_working)
+        self._show_progress()
+        (self._progress_timer.start if is_working else self._progress_timer.stop)()
+
+    def _show_progress(self) -> None:
+        shares = [task.share for tasks in (self.tasks, self.scene.tasks) for task in tasks.running.values()]
+        self.progress.setValue(round(100 * min(shares, default=0)))
+
+    def _cancel(self) -> None:
+        self.tasks.stop_all()
+        self.scene.tasks.stop_all()
+        self.status.say("Cancelled. Meshes stay as fine as they had become.")
