@@ -54,6 +54,11 @@ def has_picture(layer):
     return (pixels == np.bincount(pixels.ravel()).argmax()).mean() < 0.1
 
 
+def is_marked(viewer):
+    mark = viewer.canvas.overlays.get("ome_regions_status")
+    return mark is not None and mark.visible and mark.opacity > 0
+
+
 def jump(hand, layer):
     """Seconds from a click on the slider to a picture of the new place, and to its final pixels."""
     window, picture = hand.window, None
@@ -64,7 +69,7 @@ def jump(hand, layer):
     while True:
         now = time.perf_counter() - start
         picture = picture or (now if has_picture(layer) else None)
-        if not window.viewer.canvas.overlays.get("ome_regions_status", layer.bounding_box).visible:
+        if not is_marked(window.viewer):
             assert window.is_right(finest=True)
             process.wait()
             return picture, now

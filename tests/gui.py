@@ -100,8 +100,8 @@ def canvas_widget(any_dock):
 
 
 def canvas_text(viewer):
-    overlays = viewer.canvas.overlays
-    return overlays[STATUS].text if STATUS in overlays and overlays[STATUS].visible else ""
+    overlay = viewer.canvas.overlays.get(STATUS)
+    return overlay.text if overlay is not None and overlay.visible and overlay.opacity else ""
 
 
 def picture(viewer, *layers):

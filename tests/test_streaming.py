@@ -13,6 +13,7 @@ from qtpy.QtWidgets import QApplication
 import napari_ome_regions as omr
 from napari_ome_regions.viewer.streaming import tile
 from napari_ome_regions.viewer.streaming.pointer import shows_final_at
+from napari_ome_regions.viewer.streaming.status import STATUS
 from napari_ome_regions.viewer.windows import services_of
 
 SHAPE, CHUNK = (256, 4096, 4096), 64
@@ -178,6 +179,16 @@ def test_a_stalled_server_holds_up_no_click_and_ends_in_stripes(qtbot, viewer, s
     click_slider(qtbot, viewer, 0.9)
     assert "could not be read" not in canvas_text(viewer)  # so the click has not waited for the failure
     qtbot.waitUntil(lambda: "could not be read" in canvas_text(viewer), timeout=20_000)
+
+
+def test_the_font_is_built_unseen_while_the_view_rests(qtbot, viewer, volume):
+    open_in(qtbot, viewer, stores.write_image(volume / "flat.zarr", np.full((4, 64, 64), 9, "u1")))
+    viewer.scene.camera.zoom *= 4
+    picture_now(viewer)
+    qtbot.waitUntil(lambda: STATUS in viewer.canvas.overlays and viewer.canvas.overlays[STATUS].visible)
+    assert len(np.unique(picture_now(viewer))) == 1
+    services_of(viewer).status.say("test", ["Opening…"])
+    assert len(np.unique(picture_now(viewer))) > 2
 
 
 def test_a_drop_returns_before_the_server_answers(qtbot, viewer, volume, serve):

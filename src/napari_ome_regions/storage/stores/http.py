@@ -14,7 +14,6 @@ from yarl import URL
 
 from napari_ome_regions.errors import AccessDeniedError, CorruptDataError, ReadError, SourceError
 from napari_ome_regions.storage.address import Address
-from napari_ome_regions.storage.loop import map_bounded
 from napari_ome_regions.storage.stores.client import Client, ignores_suffix, refusal
 from napari_ome_regions.storage.stores.denials import Denials
 from napari_ome_regions.storage.stores.disk.files import CachedFiles
@@ -96,7 +95,7 @@ class HttpStore(Store):
         self._cached.expect(keys)
 
     async def confirm(self, keys: Sequence[str]) -> None:
-        await map_bounded(self._cached.confirm, keys, self.slots)
+        await self._cached.confirm(keys, self.slots)
 
     def refusal(self) -> ReadError | None:
         return refusal(self.url(self.base(), "", None))

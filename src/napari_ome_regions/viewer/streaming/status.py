@@ -13,6 +13,8 @@ from napari_ome_regions.text import plain, without_markup
 
 STATUS = "ome_regions_status"
 """The name of our text overlay."""
+_UNSEEN = (0, 0, 0, 0.001)
+"""A box without any colour would not be drawn at all."""
 
 
 def notify(text: object) -> None:
@@ -23,15 +25,30 @@ class CanvasStatus:
     def __init__(self, viewer: Any) -> None:
         self._viewer = weakref.ref(viewer)
         self._topics: dict[str, tuple[list[str], bool]] = {}
+        self._is_warming_up = False
 
     def say(self, topic: str, lines: Sequence[str], *, alarm: bool = False) -> None:
         """Replace what was said on a topic."""
-        if self._topics.get(topic, ([], False)) == (list(lines), alarm) or (viewer := self._viewer()) is None:
+        if self._is_warming_up or self._topics.get(topic, ([], False)) != (list(lines), alarm):
+            self._topics[topic], self._is_warming_up = (list(lines), alarm), False
+            self._show()
+
+    def warm_up(self, text: str) -> None:
+        """A canvas stops to compile shaders for its first text. This has it do so now, unseen, until the next `say`."""
+        if (viewer := self._viewer()) and STATUS not in viewer.canvas.overlays:
+            _overlay(viewer).update({"opacity": 0, "box_color": _UNSEEN, "text": text, "visible": True})
+            self._is_warming_up = True
+
+    def _show(self) -> None:
+        if (viewer := self._viewer()) is None:
             return
-        self._topics[topic] = list(lines), alarm
-        overlays = viewer.canvas.overlays
-        if STATUS not in overlays:
-            overlays[STATUS] = TextOverlay(position="top_left", box=True, font_size=10)
         text = "\n".join(plain(line) for said, _ in self._topics.values() for line in said)
         colour = "orangered" if any(alarmed for _, alarmed in self._topics.values()) else None
-        overlays[STATUS].update({"text": text, "visible": bool(text), "color": colour})
+        _overlay(viewer).update({"text": text, "visible": bool(text), "color": colour, "opacity": 1, "box_color": None})
+
+
+def _overlay(viewer: Any) -> Any:
+    overlays = viewer.canvas.overlays
+    if STATUS not in overlays:
+        overlays[STATUS] = TextOverlay(position="top_left", box=True, font_size=10)
+    return overlays[STATUS]

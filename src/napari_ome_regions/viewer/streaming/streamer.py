@@ -28,9 +28,18 @@ PATIENCE = 0.025
 """Seconds that a move by hand waits for its chunks, so that a quick source shows no stand-in."""
 _REDRAW_SECONDS = 0.1
 """Between two drawings of a slice that is still coming."""
+_LOADING = "Loading…"
 
 _owners: weakref.WeakKeyDictionary[LayerStream, weakref.ref[Any]] = weakref.WeakKeyDictionary()
 """The layer that each stream serves."""
+
+
+def _timer(call: Callable[[], object], milliseconds: int, *, repeats: bool = False) -> QTimer:
+    timer = QTimer()
+    timer.setInterval(milliseconds)
+    timer.setSingleShot(not repeats)
+    timer.timeout.connect(call)
+    return timer
 
 
 class Streamer:
@@ -47,16 +56,9 @@ class Streamer:
         self._asked: weakref.WeakKeyDictionary[LayerStream, int] = weakref.WeakKeyDictionary()
         """Each stream's `draw_count` when napari was last asked to draw it again."""
         self._has_contrast: weakref.WeakSet[LayerStream] = weakref.WeakSet()
-        self._after_move, self._poll, self._later = QTimer(), QTimer(), QTimer()
-        self._after_move.setSingleShot(True)
-        self._after_move.timeout.connect(self._look_ahead)
-        self._after_frame = QTimer()
-        self._after_frame.setSingleShot(True)
-        self._after_frame.timeout.connect(rest.end)
-        self._poll.setInterval(10)
-        self._poll.timeout.connect(self._check)
-        self._later.setInterval(100)
-        self._later.timeout.connect(self._follow_up)
+        self._after_move, self._after_frame = _timer(self._look_ahead, 0), _timer(rest.end, 0)
+        self._when_idle = _timer(self._warm_up, 400)
+        self._poll, self._later = _timer(self._check, 10, repeats=True), _timer(self._follow_up, 100, repeats=True)
 
         dims, camera = viewer.dims.events, viewer.scene.camera.events
         for event in (dims.point, dims.order, dims.ndisplay, camera.center, camera.zoom):
@@ -135,7 +137,7 @@ class Streamer:
         guard_values(layer)
         layer.events.visible.connect(self._on_move)
         layer.events.set_data.connect(self._on_slice)
-        self._after_move.start(0)
+        self._after_move.start()
 
     def _watch(self, stream: LayerStream, layer: Any) -> None:
         _owners[stream], stream.watcher = weakref.ref(layer), self
@@ -150,14 +152,12 @@ class Streamer:
             _owners.pop(stream, None)
         if (viewer := self._viewer()) and not any(streamed_layers(viewer)):  # as when the viewer closes
             self._stop_waiting()
-            self._after_move.stop()
-            self._after_frame.stop()
-            self._poll.stop()
-            self._later.stop()
+            for timer in (self._after_move, self._after_frame, self._when_idle, self._poll, self._later):
+                timer.stop()
             self._lookahead.close()
             self._report()
         else:
-            self._after_move.start(0)
+            self._after_move.start()
 
     def _stop_waiting(self) -> None:
         self.interrupt, waits = Cancel(), self.interrupt
@@ -176,7 +176,7 @@ class Streamer:
                 if on_canvas(layer, stream).tile or not layer.loaded:
                     self.redraw(layer, kept_level=stream.overview.tile is not None)
         if not self._after_move.isActive() and (viewer := self._viewer()) and any(streamed_layers(viewer)):
-            self._after_move.start(0)
+            self._after_move.start()
 
     def _look_ahead(self) -> None:
         self.fetch_visible(by_hand=self.moved_by_hand)
@@ -197,8 +197,13 @@ class Streamer:
 
     def _on_slice(self, _: object = None) -> None:
         self._report()  # at once, so that no frame shows a stand-in without saying so
-        self._after_frame.start(0)
+        self._after_frame.start()
+        self._when_idle.start()
         self._keep_checking()
+
+    def _warm_up(self) -> None:
+        if any(self._visible()):
+            self._status.warm_up(_LOADING)
 
     def _keep_checking(self) -> None:
         if not self._poll.isActive():
@@ -260,5 +265,5 @@ class Streamer:
             notify(failure if isinstance(failure, OmeRegionsError) else repr(failure))
         self._has_noticed, self._is_loading = failure is not None, is_loading
         if is_loading:
-            remarks.append("Loading…")
+            remarks.append(_LOADING)
         self._status.say("slices", problems + remarks, alarm=bool(problems))

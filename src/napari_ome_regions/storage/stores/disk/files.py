@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import functools
 import hashlib
 import math
@@ -10,7 +11,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from napari_ome_regions.storage.cache import Cache
-from napari_ome_regions.storage.loop import Shared, gather
+from napari_ome_regions.storage.loop import Shared, gather, map_bounded
 from napari_ome_regions.storage.stores.disk import settings
 from napari_ome_regions.storage.stores.disk.cache import disk_cache
 from napari_ome_regions.storage.stores.disk.pieces import Drop, File, Keep, Piece, Use, cover
@@ -43,6 +44,7 @@ class CachedFiles:
         self._current: Cache[_State] = Cache(2**26)
         """What the server last said of each key in this opening."""
         self._checks: Shared[None] = Shared()
+        self._confirming: set[str] = set()
 
     async def get(self, key: str, part: Part | None, limit: int) -> Reply | None:
         if self._takes(key):
@@ -55,11 +57,23 @@ class CachedFiles:
         if keys and self._takes(keys[0]):
             disk_cache(self._parent).expect(map(self._name, keys))
 
-    async def confirm(self, key: str) -> None:
-        if self._takes(key) and self._current.get(key) is None:
-            pieces = await disk_cache(self._parent).find(self._name(key), None)
-            if pieces and not await self._confirm(key, pieces[0].file):
-                self._discard(key, pieces[0].file)
+    async def confirm(self, keys: Sequence[str], at_once: int) -> None:
+        """A drag asks this for much the same files at every frame, so only those that are held cost a task, once."""
+        keys = [key for key in keys if key not in self._confirming and self._current.get(key) is None]
+        if not keys or not self._takes(keys[0]):
+            return
+        self._confirming.update(keys)
+        try:
+            self.expect(keys)
+            cache = disk_cache(self._parent)
+            held = [(key, pieces[0].file) for key in keys if (pieces := await cache.find(self._name(key), None))]
+            await map_bounded(self._confirm_or_discard, held, at_once)
+        finally:
+            self._confirming.difference_update(keys)
+
+    async def _confirm_or_discard(self, held: tuple[str, File]) -> None:
+        if not await self._confirm(*held):
+            self._discard(*held)
 
     def note(self, key: str, start: int, reply: Reply | None) -> None:
         """Keep what the server sent from `start` on. None stands for any answer that may not be kept."""
@@ -105,32 +119,34 @@ class CachedFiles:
         spans = cover(pieces, 0, first_gap) if is_short else _with_few_gaps(spans)
         held = [piece for _, _, piece in spans if piece] or pieces[:1]
         gaps = [Part(first, end - first) for first, end, piece in spans if piece is None]
-        stored: dict[Piece, bytes] = {}
-        fetched: dict[int, bytes] = {}
-
-        async def read() -> bool:
-            stored.update(await cache.read(held) or {})
-            return bool(stored)
-
-        async def fill(gap: Part) -> bool:
-            reply = await self._server.fetch(key, gap, limit)
-            if reply is None or (reply.version, reply.size, len(reply.data)) != (file.version, file.size, gap.length):
-                return False
-            fetched[gap.start] = reply.data
-            return True
-
-        # The reply for a gap confirms the version, so either way it takes one round of requests.
-        is_sound, *are_current = await gather([read(), *(map(fill, gaps) if gaps else [self._confirm(key, file)])])
-        if not all(are_current):
-            self._discard(key, file)
-            return None
-        if not is_sound:
+        if not gaps and self._current.get(key) == _state(file):
+            stored, filled = await cache.read(held), []
+        else:  # the reply for a gap confirms the version, so either way it takes one round of requests
+            reading = asyncio.ensure_future(cache.read(held))
+            try:
+                if (fetched := await self._fill(key, file, gaps, limit)) is None:
+                    self._discard(key, file)
+                    return None
+                stored, filled = await reading, fetched
+            finally:
+                reading.cancel()
+        if not stored:
             return None
         for piece in held:
             if piece.number:
                 cache.change(Use(piece, _rank()))
-        parts = [stored[p][first - p.start : end - p.start] if p else fetched[first] for first, end, p in spans]
-        return Reply(b"".join(parts), file.version, file.size, is_short)
+        return Reply(_joined(spans, stored, filled), file.version, file.size, is_short)
+
+    async def _fill(self, key: str, file: File, gaps: Sequence[Part], limit: int) -> list[bytes] | None:
+        """The bytes of each gap. None if the server no longer has that file."""
+        if not gaps:
+            return [] if await self._confirm(key, file) else None
+        filled = []
+        for gap, reply in zip(gaps, await gather(self._server.fetch(key, gap, limit) for gap in gaps), strict=True):
+            if reply is None or (reply.version, reply.size, len(reply.data)) != (file.version, file.size, gap.length):
+                return None
+            filled.append(reply.data)
+        return filled
 
     def _discard(self, key: str, outdated: File) -> None:
         # A newer version that is being kept replaces it anyway.
@@ -150,6 +166,11 @@ class CachedFiles:
 
 def _state(file: File) -> _State:
     return file.version, file.size
+
+
+def _joined(spans: list[tuple[int, int, Piece | None]], stored: dict[Piece, bytes], filled: list[bytes]) -> bytes:
+    gaps = iter(filled)
+    return b"".join(stored[p][first - p.start : end - p.start] if p else next(gaps) for first, end, p in spans)
 
 
 def _rank() -> float:
