@@ -246,7 +246,7 @@ def test_a_thread_over_the_budget_stays_whole_and_one_far_over_it_is_flagged(sce
     assert (closed(thread).body_count, thread.region.x) == (1, pytest.approx((0.03, 4.4), abs=0.05))
     assert omr.mesh(labels, point=(0.7, 1, 1.5), triangles=1000)[3].region.x[1] > 4.2
     monkeypatch.setattr(refining, "_EXCESS", 3)
-    assert omr.mesh(labels, point=(0.7, 1, 1.5), triangles=1000)[3].may_go_on
+    assert omr.mesh(labels, point=(0.7, 1, 1.5), triangles=1250)[3].may_go_on
 
 
 def test_neighbours_that_merge_at_a_coarse_level_come_apart(tmp_path):

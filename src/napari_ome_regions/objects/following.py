@@ -102,6 +102,10 @@ class Follower:
         return not self._unread
 
     @property
+    def block_count(self) -> int:
+        return len(self._blocks)
+
+    @property
     def share(self) -> float:
         """How many of the blocks that are known of have been read."""
         return len(self._blocks) / max(1, len(self._blocks) + len(self._unread))

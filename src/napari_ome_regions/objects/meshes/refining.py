@@ -82,8 +82,8 @@ class Refinement:
         while not follower.is_done:
             follower.advance()
             self.progress(follower.share)
-            if not follower.is_done and follower.run_count > 1.25 * counted:
-                counted = follower.run_count
+            if not follower.is_done and follower.block_count > 1.25 * counted:
+                counted = follower.block_count
                 if _triangles(follower.runs()) > limit:
                     break
         return Found(self.id, level, follower.runs()), follower.is_done

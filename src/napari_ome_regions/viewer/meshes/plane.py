@@ -6,6 +6,7 @@ It is a textured Surface. In 3D napari would read an image layer's coarsest leve
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -52,6 +53,9 @@ class Plane:
         self._base: Pyramid | None = None
         self._step = 1.0
         """What its layer counts vertices in, in µm."""
+        self.may_sharpen = threading.Event()
+        """Clear while meshes are fetched, whose few bytes would wait behind the many of a sharp plane."""
+        self.may_sharpen.set()
         self._soon = QTimer()
         self._soon.setSingleShot(True)
         self._soon.timeout.connect(self.draw)
@@ -128,6 +132,8 @@ class Plane:
         def work(task: Task) -> None:
             for section in sections(base.source.volume, looks, region, axis, through, task):
                 task.post(functools.partial(self._show, base.source, section))
+                if not section.is_sharp:
+                    task.wait_for(self.may_sharpen)
 
         self.tasks.start("plane", work, lambda _: None)
 

@@ -255,6 +255,7 @@ class MeshScene:
     def _on_tasks(self) -> None:
         orders = [order for order in self.tasks.running if isinstance(order, _Order)]
         self.stage.awaited = sum(order.is_quiet for order in orders)
+        (self.plane.may_sharpen.clear if orders else self.plane.may_sharpen.set)()
         services_of(self.viewer).status.say("meshes", ["Making meshes…"] if orders else [])
         self.changed.emit()
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,6 +65,7 @@ class Section:
     corners: NDArray[np.float64]
     """In µm: those of the picture's first pixel, of the end of its first row, and of the start of its last."""
     voxel_size: float
+    is_sharp: bool = True
 
     def hit(self, start: NDArray[np.float64], direction: NDArray[np.float64]) -> float | None:
         """How far along a line it lies, if the line meets it."""
@@ -98,8 +99,9 @@ def sections(
         for item in voxels
         for chunks in item.touched(item.whole)
     )
-    for grid in (coarse, sharp) if is_slow and coarse.scale != sharp.scale else (sharp,):
-        yield _section(base, looks, grid, SPACE.index(axis), through, cancel)
+    if is_slow and coarse.scale != sharp.scale:
+        yield replace(_section(base, looks, coarse, SPACE.index(axis), through, cancel), is_sharp=False)
+    yield _section(base, looks, sharp, SPACE.index(axis), through, cancel)
 
 
 def _grid(base: Pyramid, region: Region, normal: int, through: Point, side: int) -> Grid:

@@ -81,8 +81,11 @@ class ObjectsDock(Dock):
         is_working = bool(self.tasks.running or self.scene.tasks.running)
         self.meshes.refresh(is_working=is_working)
         self._progress_row.setVisible(is_working)
-        self._show_progress()
-        (self._progress_timer.start if is_working else self._progress_timer.stop)()
+        if not is_working:
+            self._progress_timer.stop()
+            self.progress.setValue(0)
+        elif not self._progress_timer.isActive():
+            self._progress_timer.start()
 
     def _show_progress(self) -> None:
         shares = [task.share for tasks in (self.tasks, self.scene.tasks) for task in tasks.running.values()]
