@@ -11,9 +11,10 @@ import numpy as np
 from napari_ome_regions.catalog.links import placing
 from napari_ome_regions.catalog.links.public import LinkSource, public_source
 from napari_ome_regions.errors import SourceError
-from napari_ome_regions.formats.neuroglancer.state import LinkLayer, LinkState, Plane
+from napari_ome_regions.formats.neuroglancer.state import LinkLayer, LinkState
 from napari_ome_regions.formats.neuroglancer.transforms import Dimension, LinkTransform, ModelArray
 from napari_ome_regions.formats.neuroglancer.writing import neuroglancer_link
+from napari_ome_regions.formats.places import Place, Plane
 from napari_ome_regions.geometry.region import SPACE
 from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.pyramids.recipe import TakeChannel
@@ -36,6 +37,7 @@ def link_to(
     pixel_size: float,
     plane: Plane = ("y", "x"),
     *,
+    places: Sequence[Place] = (),
     cancel: Cancel | None = None,
 ) -> tuple[str, list[str]]:
     """A Neuroglancer link to those of `layers` that it can show, and a sentence for each thing that it leaves out.
@@ -71,7 +73,9 @@ def link_to(
     if not theirs:
         reasons = "".join(f" {sentence}" for sentence in left_out)
         raise SourceError(f"A link needs a whole layer on a server that Neuroglancer can read.{reasons}")
-    view = LinkState(tuple(theirs), {**middle, **position}, pixel_size, plane=plane, has_units=has_units)
+    view = LinkState(
+        tuple(theirs), {**middle, **position}, pixel_size, plane=plane, has_units=has_units, places=tuple(places)
+    )
     return neuroglancer_link(view, sizes, ours, dict(others.values())), left_out
 
 

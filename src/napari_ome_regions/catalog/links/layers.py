@@ -19,6 +19,7 @@ from napari_ome_regions.formats import links
 from napari_ome_regions.formats.display import Channel
 from napari_ome_regions.formats.neuroglancer.state import LinkLayer, LinkState, parse_inline_state, parse_state
 from napari_ome_regions.formats.neuroglancer.transforms import land
+from napari_ome_regions.formats.places import Point, View
 from napari_ome_regions.geometry.region import SPACE
 from napari_ome_regions.pyramids.placement import choose_image, placed_on
 from napari_ome_regions.pyramids.pyramid import Pyramid
@@ -252,12 +253,17 @@ def _view_among(view: LinkState, reference: _Reference | None) -> LinkState:
     """The view in the coordinates of the opened layers."""
     if reference is None:
         return view
-    point = reference.to_world @ [*(view.position.get(axis, 0) for axis in SPACE), 1]
+
+    def moved(position: Point) -> Point:
+        point = reference.to_world @ [*(position.get(axis, 0) for axis in SPACE), 1]
+        return {axis: float(point[SPACE.index(axis)]) for axis in position}
+
     down, across = (reference.to_world[:3, SPACE.index(axis)] for axis in view.plane)
     plane = SPACE[np.abs(down).argmax()], SPACE[np.abs(across).argmax()]
     return replace(
         view,
-        position={axis: float(point[SPACE.index(axis)]) for axis in view.position},
+        position=moved(view.position),
+        places=tuple(replace(place, view=View(moved(place.view.point))) for place in view.places),
         pixel_size=view.pixel_size and view.pixel_size * float(np.linalg.norm(across)),
         plane=plane if plane[0] != plane[1] else view.plane,
         has_units=reference.has_units,

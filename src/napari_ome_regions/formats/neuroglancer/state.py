@@ -19,6 +19,7 @@ from napari_ome_regions.formats.fields import (
     optional_number,
     parse_document,
 )
+from napari_ome_regions.formats.neuroglancer.annotations import holds_points, parse_places
 from napari_ome_regions.formats.neuroglancer.transforms import (
     Dimension,
     LinkTransform,
@@ -27,10 +28,8 @@ from napari_ome_regions.formats.neuroglancer.transforms import (
     parse_transform,
 )
 from napari_ome_regions.formats.neuroglancer.urls import layer_address
+from napari_ome_regions.formats.places import Place, Plane
 from napari_ome_regions.geometry.region import SPACE
-
-Plane = tuple[str, str]
-"""The axes that run down and across the screen."""
 
 _STRING_OR_COMMA = re.compile(r"""'((?:[^'\\]|\\.)*+)'?|"(?:[^"\\]|\\.)*+"?|[_&]""", re.DOTALL)
 _ESCAPE_OR_QUOTE = re.compile(r'\\.|"', re.DOTALL)
@@ -71,6 +70,8 @@ class LinkState:
     """False where the lengths are in pixels."""
     version: int | None = None
     """That of our mark, where Copy link wrote it. Our first release wrote no mark, and counts as 0."""
+    places: tuple[Place, ...] = ()
+    """Its point annotations."""
 
     @property
     def is_ours(self) -> bool:
@@ -100,13 +101,19 @@ def parse_state(state: Attributes) -> LinkState:
         listed = [{**layer, "name": name} for name, layer in listed.items() if isinstance(layer, dict)]
     listed = fields.objects(listed)
     layers, skipped = [], []
+    places: list[Place] = []
+    dimensions = _dimensions(state.get("dimensions"))
     for layer in listed:
         name = fields.text(layer, "name") or "unnamed"
         try:
-            layers.append(_parse_layer(name, layer))
+            if holds_points(layer):
+                places += parse_places(layer, dimensions, fields.get(state, OWN_KEY, "places"))
+                if others := sum(item.get("type") != "point" for item in fields.objects(layer["annotations"])):
+                    skipped.append(f"{name} ({others} of its annotations, which are not points)")
+            else:
+                layers.append(_parse_layer(name, layer))
         except MetadataError as reason:
             skipped.append(f"{name} ({reason})")
-    dimensions = _dimensions(state.get("dimensions"))
     space = [dimension for dimension in dimensions if dimension.name in SPACE]
     steps = _position(dimensions, state.get("position"))
     names = [dimension.name for dimension in dimensions]
@@ -124,6 +131,7 @@ def parse_state(state: Attributes) -> LinkState:
         is_oblique,
         has_units=all(dimension.is_length for dimension in space),
         version=_version(state, listed),
+        places=tuple(places),
     )
 
 

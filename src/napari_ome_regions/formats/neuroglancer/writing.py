@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import quote
 
 from napari_ome_regions.formats.fields import OWN_KEY
+from napari_ome_regions.formats.neuroglancer.annotations import annotation_layer, place_views
 from napari_ome_regions.formats.neuroglancer.state import LinkLayer, LinkState
 from napari_ome_regions.formats.neuroglancer.transforms import Dimension, LinkTransform
 
@@ -34,6 +35,12 @@ def neuroglancer_link(
     }
     if tuple(own_layers) != view.layers:
         state[OWN_KEY]["layers"] = [_layer(layer) for layer in own_layers]
+    if view.places:
+        steps = {axis: voxel_size[axis] for axis in axes}
+        layer = annotation_layer(view.places, steps, {axis: state["dimensions"][axis] for axis in axes}, view.position)
+        for layers in filter(None, (state["layers"], state[OWN_KEY].get("layers"))):
+            layers.append(layer)
+        state[OWN_KEY]["places"] = place_views(view.places)
     down, across = view.plane
     if view.plane != ("y", "x") and {down, across} <= set(axes):
         # Its `yz` layout would mirror the picture, and it has none for the transposed planes.

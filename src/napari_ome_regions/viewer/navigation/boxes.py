@@ -15,6 +15,11 @@ from napari_ome_regions.geometry.region import Region
 from napari_ome_regions.text import plain
 from napari_ome_regions.viewer.navigation.world import space_axes, unwrapped, world_unit
 
+HELPER = "ome_regions_helper"
+"""In the metadata of a layer that we draw from something else: what that is. A workspace holds it, not the layer."""
+
+REGION = "region"
+
 
 class Boxes:
     """A Shapes layer of named regions. Those that the slice cuts are bright, the others faint.
@@ -45,6 +50,7 @@ class Boxes:
             self.layer = viewer.add_shapes(
                 ndim=ndim,
                 name=self._name,
+                metadata={HELPER: self._name},
                 units=extent.units and extent.units[-ndim:],
                 axis_labels=viewer.dims.axis_labels[-ndim:],
                 scale=extent.step[-ndim:],

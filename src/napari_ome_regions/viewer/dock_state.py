@@ -1,0 +1,34 @@
+"""What the docks have chosen for a window. It outlives them, so that a workspace can save and restore it."""
+
+from __future__ import annotations
+
+import weakref
+from dataclasses import dataclass
+from typing import Any
+
+from psygnal import Signal
+
+from napari_ome_regions.formats.workspace.records import Workspace
+from napari_ome_regions.geometry.region import Region
+from napari_ome_regions.viewer.navigation.world import unwrapped
+
+
+@dataclass(eq=False)
+class DockState:
+    region: Region | None = None
+    shows_side_planes: bool = False
+    """Whether they are in front, even while the window is minimised or closing."""
+    has_crosshair: bool = False
+    """Whether they show something at this moment."""
+
+    changed = Signal()
+    """A dock has changed it."""
+    restored = Signal(Workspace)
+    """A workspace has been opened, and the docks should follow it."""
+
+
+_states: weakref.WeakKeyDictionary[Any, DockState] = weakref.WeakKeyDictionary()
+
+
+def dock_state_of(viewer: Any) -> DockState:
+    return _states.setdefault(unwrapped(viewer), DockState())

@@ -1,0 +1,1 @@
+"""Views that the user has marked, to come back to."""
