@@ -115,7 +115,8 @@ class Choices(QWidget):
         layer, pyramid = self.source.value, self._source_pyramid()
         if layer is not self._planned:
             had_one, self._planned, self._picked_level = self._planned is not None, layer, None
-            if pyramid and not (had_one and self._touches(pyramid)):
+            keeps_region, self.bounds.is_inherited = had_one or self.bounds.is_inherited, False
+            if pyramid and not (keeps_region and self._touches(pyramid)):
                 self.bounds.set_region(pyramid.region if pyramid.has_units else Region())
         self.bounds.set_axes(pyramid.grid.space if pyramid and pyramid.has_units else ())
         self.bounds.setEnabled(bool(pyramid and pyramid.has_units))

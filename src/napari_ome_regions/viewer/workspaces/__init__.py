@@ -1,0 +1,1 @@
+"""Saving what a window shows, and coming back to it."""
