@@ -1,0 +1,1 @@
+"""The Views dock: other planes, saved places, and figures."""
