@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,6 +54,7 @@ class Body:
 
 CELL = Body("cell", (1.34, 3.35, 4.88), (1.9, 3.0, 4.55), 0.06)
 NUCLEUS = Body("nuc", (1.34, 3.3, 3.55), (1.05, 1.4, 1.75), -0.3)
+_BRIDGE = Body("", (1.37, 4.66, 4.92), (0.08, 0.08, 0.36), 1.86)
 
 
 @functools.cache
@@ -91,6 +93,10 @@ def _is_free(body: Body, others: list[Body]) -> bool:
     )
 
 
+def _centres(grid: Grid, ranges: Sequence[range]) -> tuple[Field, ...]:
+    return np.ix_(*(np.array([grid.centre(i, n) for n in r], np.float32) for i, r in enumerate(ranges)))
+
+
 def draw(grid: Grid) -> tuple[NDArray[np.uint8], NDArray[np.uint16]]:
     """The CellMap class at each voxel centre of `grid`, and the number of the mitochondrion there."""
     classes = np.full(grid.shape, CLASS_IDS["ecs"], np.uint8)
@@ -103,7 +109,7 @@ def draw(grid: Grid) -> tuple[NDArray[np.uint8], NDArray[np.uint16]]:
         except RegionError:
             continue
         box = tuple(slice(r.start, r.stop) for r in ranges)
-        z, y, x = np.ix_(*(np.array([grid.centre(i, n) for n in r], np.float32) for i, r in enumerate(ranges)))
+        z, y, x = _centres(grid, ranges)
         depth, along = body.depth(z, y, x)
         part, inside = classes[box], depth > 0
         if body.kind == "nuc":
@@ -122,6 +128,17 @@ def draw(grid: Grid) -> tuple[NDArray[np.uint8], NDArray[np.uint16]]:
         for name, mask in layers.items():
             np.copyto(part, CLASS_IDS[name.strip()], where=mask)
     return classes, mitochondria
+
+
+def predict(grid: Grid) -> NDArray[np.uint16]:
+    """The mitochondria as a network might find them, with three mistakes to practise on. All are at z = 1.34 µm."""
+    ids = draw(grid)[1]
+    z, y, x = _centres(grid, list(map(range, grid.shape)))
+    last = int(ids.max())
+    ids[(ids == 1) & (x > 6.5)] = last + 1  # a false split
+    ids[(_BRIDGE.depth(z, y, x)[0] > 0) & (ids == 0) | (ids == 28)] = 21  # a false merge
+    ids[organelles()[2].depth(z, y, x)[0] > 0] = last + 2  # a lipid droplet, as a false object
+    return ids
 
 
 _GREYS = {"ecs": 222, "cyto": 165, "nucpl": 176, "hchrom": 108, "nucleo": 78, "mito_lum": 112, "ld_lum": 62}

@@ -29,7 +29,7 @@ CROPS = {
     "crop3": Region(z=(1.0, 1.7), y=(3.9, 5.1), x=(6.0, 7.4)),
 }
 
-_EDITION = 1
+_EDITION = 2
 """Raise it when the cell changes, so that cached copies are made again."""
 
 
@@ -62,7 +62,7 @@ def write_demo(path: Path) -> None:
 
     predictions = "labels/inference/segmentations"
     halved = EM.halved((0, 1, 2))
-    _write(recon, f"{predictions}/mito", cell.draw(halved)[1], halved, 3)
+    _write(recon, f"{predictions}/mito", cell.predict(halved), halved, 3)
     coarse = EM.rescaled((16,) * 3, [-(-size // 16) for size in EM.shape])
     parts = [CLASS_IDS[name] for name in ("ne_mem", "ne_lum", "hchrom", "nucpl", "nucleo")]
     _write(recon, f"{predictions}/nuc", np.isin(cell.draw(coarse)[0], parts).astype(np.uint8), coarse, 2)
