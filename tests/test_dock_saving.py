@@ -58,7 +58,9 @@ def test_a_duplicate_and_a_new_layer_are_saved_measured_and_can_be_unticked(qtbo
     mine = viewer.add_labels(np.zeros((4, 4, 4), "u2"), name="mine", scale=[0.01] * 3, translate=[0.04] * 3)
     expected = np.zeros(IDS.shape, "u2")
     expected[4:8, 4:8, 4:8] = paint(mine, (1, 1, 1))
-    np.testing.assert_equal(labels_of(save(region)), {"ids": IDS, "ids_s0_copy": duplicate, "mine": expected})
+    np.testing.assert_equal(
+        labels_of(save(region)), {"ids": IDS, "ids_s0_at_0.035_0.155_0.155_m_copy": duplicate, "mine": expected}
+    )
     press(qtbot, viewer, region.measure_button)
     (row,) = region.table.table.rows()
     assert (row["id"], row["voxels"], row["centroid_x_um"]) == (99, 1, pytest.approx(0.05))

@@ -1,4 +1,5 @@
 import csv
+import re
 import threading
 
 import dask.array as da
@@ -152,7 +153,7 @@ def test_a_load_that_does_not_finish_adds_nothing(qtbot, viewer, region, server,
     gate.set()
     qtbot.waitUntil(lambda: not region.is_busy and "ome-regions-task" not in [t.name for t in threading.enumerate()])
     qtbot.wait(50)
-    assert not [layer for layer in viewer.layers if "(s0)" in layer.name]
+    assert not [layer for layer in viewer.layers if "(s0" in layer.name]
     assert how != "fail" or "HTTP 204" in region.status.text()
 
 
@@ -175,7 +176,7 @@ def test_painted_labels_are_saved_and_never_dropped(qtbot, viewer, region, tmp_p
     save_as(monkeypatch, tmp_path / "other", "OME-TIFF for Fiji (*.tif)")
     press(qtbot, viewer, region.save_button)
     assert (tmp_path / "other.ome.tif").is_file()
-    assert "Not all of crop1 (s0) is in it" in region.status.text()
+    assert re.search(r"Not all of crop1 \(s0 at .*\) is in it", region.status.text())
 
 
 def test_measuring_and_going_to_an_object(qtbot, viewer, region, tmp_path, monkeypatch):

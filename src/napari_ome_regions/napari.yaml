@@ -22,6 +22,15 @@ contributions:
     - id: napari-ome-regions.region
       title: Cut a region
       python_name: napari_ome_regions.widgets.region.dock:RegionDock
+    - id: napari-ome-regions.edit
+      title: Correct labels
+      python_name: napari_ome_regions.widgets.edit.dock:EditDock
+    - id: napari-ome-regions.objects
+      title: See objects as meshes
+      python_name: napari_ome_regions.widgets.objects.dock:ObjectsDock
+    - id: napari-ome-regions.views
+      title: See other planes, mark places and save figures
+      python_name: napari_ome_regions.widgets.views.dock:ViewsDock
   readers:
     - command: napari-ome-regions.get_reader
       accepts_directories: true
@@ -37,12 +46,15 @@ contributions:
         - "*.zarr.zip[/?|]*"
         - "*.ozx"
         - "*.ozx[/?|]*"
+        - "*.edits"
+        - "*.edits/edits.json"
         - "*zarr.json"
         - "*attributes.json"
         - "*.zattrs"
         - "*.zgroup"
         - "*.zarray"
         - "*.zmetadata"
+        - "*.regions*.json"
         # Prefixes, but not files with an extension, which are other readers'.
         - "s3://*[!.][!.][!.][!.][!.]"
         - "s3://*/"
@@ -67,6 +79,12 @@ contributions:
       display_name: Container
     - command: napari-ome-regions.region
       display_name: Region
+    - command: napari-ome-regions.views
+      display_name: Views
+    - command: napari-ome-regions.objects
+      display_name: Objects
+    - command: napari-ome-regions.edit
+      display_name: Edit
   configurations:
     cache:
       title: Chunk cache

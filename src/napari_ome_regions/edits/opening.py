@@ -24,9 +24,9 @@ from napari_ome_regions.geometry.grid import Grid
 from napari_ome_regions.overlay.folder import ACTIONS, FORMAT, HEADER, LOCK, edits_folder
 from napari_ome_regions.overlay.header import Header, Reference, header_bytes, read_header
 from napari_ome_regions.overlay.journal import journal_in
-from napari_ome_regions.overlay.voxels import blank_labels
+from napari_ome_regions.overlay.voxels import blank_labels, journal_behind, without_edits
 from napari_ome_regions.pyramids.pyramid import Pyramid
-from napari_ome_regions.pyramids.recipe import Loaded, OnGridsOf, Replaced, TakeChannel
+from napari_ome_regions.pyramids.recipe import Loaded, OnGridsOf, Recipe, Replaced, TakeChannel
 from napari_ome_regions.storage.address import Address, parse_address
 from napari_ome_regions.storage.loop import Cancel
 
@@ -42,8 +42,8 @@ def edit(labels: Pyramid, folder: Folder, *, dtype: DTypeLike | None = None) -> 
     `dtype` is for a new folder that has to hold larger ids than the type next above that of the labels.
     """
     labels = labels if labels.is_labels else labels.as_kind("labels")
-    if labels.format == FORMAT and _real(labels.address) == _real(parse_address(folder)) and not labels.recipe.steps:
-        return resume(folder)
+    if labels.format == FORMAT and _real(labels.address) == _real(parse_address(folder)):
+        return go_on(labels)
     check_editable(labels)
     path = _made(folder, labels, lambda: _header_over(labels, dtype))
     with _locked(path) as unlock:
@@ -81,11 +81,36 @@ def resume(folder: Folder, *, storage_options: Options = None, cancel: Cancel | 
         return _opened(path, header, labels or blank_labels(header), unlock)
 
 
+def go_on(edited: Pyramid) -> Edits:
+    """With the folder that a pyramid shows, whose source is open already."""
+    journal, labels = journal_behind(edited), without_edits(edited)
+    if journal is None or labels is None:
+        raise EditError(f"{edited.name} is a part of the edits in {edited.source}. Go on with them whole.")
+    with _locked(journal.folder) as unlock:
+        journal.catch_up()
+        source = journal.header.source
+        return Edits(replace(labels, recipe=source.recipe if source else Recipe()), journal, unlock)
+
+
 def begin(header: Header, folder: Folder) -> Edits:
     """New labels in a new folder."""
     path = _made(folder, None, lambda: header)
     with _locked(path) as unlock:
         return _opened(path, header, blank_labels(header), unlock)
+
+
+def discard(folder: Path) -> None:
+    """Delete an edits folder that nobody is writing to. Any other file in it stays."""
+    with _locked(folder) as unlock:
+        try:
+            for name in (HEADER, ACTIONS):
+                (folder / name).unlink(missing_ok=True)
+        except OSError as error:
+            raise EditError(f"Could not delete {folder}: {error.strerror}.") from None
+    unlock()
+    with contextlib.suppress(OSError):
+        (folder / LOCK).unlink()
+        folder.rmdir()
 
 
 def blank_header(like: Pyramid, grids: Sequence[Grid], name: str, dtype: DTypeLike) -> Header:
@@ -199,7 +224,7 @@ def _write(path: Path, content: bytes) -> None:
 @contextlib.contextmanager
 def _locked(path: Path) -> Iterator[Callable[[], object]]:
     """The lock outlives the block unless that fails. The system drops it when its process dies."""
-    if link := next((item for item in path.iterdir() if item.is_symlink()), None):  # it may come from anyone
+    if link := next((item for item in path.glob("*") if item.is_symlink()), None):  # it may come from anyone
         raise EditError(f"{link} is a link, through which another file would be written. Put a real file there.")
     lock = locket.lock_file(str(path / LOCK), timeout=0)
     try:

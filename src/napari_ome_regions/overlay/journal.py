@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from psygnal import Signal
@@ -29,8 +30,8 @@ def journal_in(folder: Path, header: Header) -> Journal:
 
 
 class Journal:
-    changed = Signal()
-    """Emitted on the thread that changed what the labels show."""
+    changed = Signal(object)
+    """Emitted with the journal, on the thread that changed what the labels show."""
 
     def __init__(self, folder: Path, header: Header) -> None:
         self.folder, self.header = folder, header
@@ -76,7 +77,7 @@ class Journal:
                 used.update(action.ids, *(piece.ids for piece in action.pieces))
             self.state, self.undone, self.used_ids = State(done), undone[::-1], used
             self._end, self._stamp, self.is_cut_short = end, (len(content), stamp[1]), end < len(content)
-        self.changed.emit()
+        self.changed.emit(self)
 
     def record(self, action: Action) -> None:
         """Put it on the disk, and then into effect. Only the process that holds the folder's lock may."""
@@ -91,15 +92,25 @@ class Journal:
             if action.kind == NEW_ID:
                 return
             self.state, self.undone = State(done), undone[::-1]
-        self.changed.emit()
+        self.changed.emit(self)
 
     def _cut_off_unfinished(self) -> None:
         log.cut(self._path, self._end, self._stamp[0])
         self.is_cut_short = False
 
     def show_draft(self, pieces: Sequence[Piece]) -> None:
-        self.draft = State([Action("paint", pieces=pieces)]) if pieces else None
-        self.changed.emit()
+        self.draft = State([Action("paint", pieces=pieces)])
+        self.changed.emit(self)
+
+    @contextlib.contextmanager
+    def ending_draft(self) -> Iterator[None]:
+        """The block may record it. Whether it does or not, the labels are drawn again once."""
+        try:
+            with self.changed.blocked():
+                yield
+        finally:
+            self.draft = None
+            self.changed.emit(self)
 
 
 def _step(done: list[Action], undone: list[Action], action: Action) -> None:

@@ -109,6 +109,16 @@ def with_edits(labels: Pyramid, journal: Journal) -> Pyramid:
     return edited
 
 
+def without_edits(pyramid: Pyramid) -> Pyramid | None:
+    """The levels under edited labels, unless those were cut or otherwise made into something else."""
+    bases = [level.voxels.base for level in pyramid.levels if isinstance(level.voxels, BeingEdited)]
+    if len(bases) < len(pyramid.levels):
+        return None
+    return replace(
+        pyramid, levels=tuple(level.but(voxels=base) for level, base in zip(pyramid.levels, bases, strict=True))
+    )
+
+
 def journal_behind(pyramid: Pyramid) -> Journal | None:
     """That of the edits which a pyramid follows, if it does."""
     voxels: Any = pyramid.levels[0].voxels

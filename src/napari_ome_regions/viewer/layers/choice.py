@@ -10,14 +10,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from napari_ome_regions.arrays.pasted import Pasted
 from napari_ome_regions.geometry.grid import SNAP
 from napari_ome_regions.geometry.region import Region
 from napari_ome_regions.pyramids.level import Level
 from napari_ome_regions.pyramids.placement import fit_to, lies_on
 from napari_ome_regions.pyramids.pyramid import Pyramid
+from napari_ome_regions.regions.pairing import on_grids_of
 from napari_ome_regions.regions.plan import CropPlan, plan_crop, plan_each_level
-from napari_ome_regions.viewer.layers.current import is_same_place
+from napari_ome_regions.viewer.layers.current import as_in_layer, is_same_place
 from napari_ome_regions.viewer.layers.held import Held
 
 
@@ -62,7 +65,7 @@ class RegionChoice:
             edits = [] if held.is_in_memory else _pastable([c for c in spare if c.was_loaded_from(held)], pyramid)
             spare = [copy for copy in spare if copy not in edits]
             for copy in edits:
-                pyramid = _pasted(pyramid, copy.pyramid)
+                pyramid = _pasted(pyramid, _brought_up_to_date(copy, held))
             parts.append(Part(held, pyramid, edits))
         # Edits that would coarsen their source, or hide other edits, stay labels of their own.
         return parts + [Part(copy, self._cut(copy, level)) for copy in reversed(spare)]
@@ -86,22 +89,29 @@ class RegionChoice:
         plan = plan_crop(self.source.pyramid, self.region, level)
         return labels, level if held is self.source else plan.label_level(labels)
 
-    def in_memory(self, part: Part) -> Held | None:
+    def in_memory(self, part: Part, *, only_copies: bool = False) -> Held | None:
         """The layer that holds just this part."""
         copies = [copy for copy in self.copies if copy.was_loaded_from(part.held)]
         if part.held.is_labels:
             copies = list(part.edits) or [copy for copy in copies if not copy.is_edited]
+            copies = [copy for copy in copies if not copy.is_outdated]
         grid = part.pyramid.grid
-        for held in (part.held, *copies) if len(part.edits) < 2 else ():
+        candidates = copies if only_copies else [part.held, *copies]
+        for held in candidates if len(part.edits) < 2 else ():
             own = held.pyramid.grid
             if held.is_in_memory and set(own.axes) == set(grid.axes) and is_same_place(own.pick(grid.axes), grid):
                 return held
         return None
 
-    def layers_in_memory(self, level: int) -> list[Any]:
-        """The layers that hold the region at this level already, or none if any part would have to be loaded."""
-        found = [self.in_memory(part) for part in self.parts(level)]
-        return [layer for held in found if held for layer in held.layers] if all(found) else []
+    def arrays_held_by(self, saved: Pyramid, left_out: Sequence[Held]) -> list[Any]:
+        """Those of the labels in memory that a save on this grid holds in full detail."""
+        whole = [held for held in (self.source, *self.labels, *self.copies) if held.is_in_memory and held.is_labels]
+        outside = [layer for held in left_out for layer in held.layers]
+        return [
+            held.states[0].arrays[0]
+            for held in whole
+            if held.layers[0] not in outside and _is_as_fine(saved, held.pyramid)
+        ]
 
     def _cut(self, held: Held, level: int) -> Pyramid:
         labels = [] if held is self.source else [held.pyramid]
@@ -114,15 +124,29 @@ def _alike(pyramid: Pyramid, model: Pyramid) -> Pyramid:
     return replace(pyramid.with_axes(model.grid.axes), name=model.name)
 
 
+def _is_as_fine(pyramid: Pyramid, other: Pyramid) -> bool:
+    sizes = other.grid.voxel_size
+    return all(size <= sizes.get(axis, size) * (1 + SNAP) for axis, size in pyramid.grid.voxel_size.items())
+
+
 def _pastable(copies: Sequence[Held], part: Pyramid) -> list[Held]:
     """Those that lose no detail of the part, and have no other on top of them."""
     chosen: list[Held] = []
     for copy in copies:
         own = copy.pyramid
-        is_fine = all(size <= part.grid.voxel_size[axis] * (1 + SNAP) for axis, size in own.grid.voxel_size.items())
-        if is_fine and not any(own.region.intersect(other.pyramid.region) for other in chosen):
+        if _is_as_fine(own, part) and not any(own.region.intersect(other.pyramid.region) for other in chosen):
             chosen.append(copy)
     return chosen
+
+
+def _brought_up_to_date(copy: Held, source: Held) -> Pyramid:
+    """What was painted on a copy must not take back the edits that its source has had since it was loaded."""
+    if not (copy.as_loaded and copy.is_outdated):
+        return copy.pyramid
+    painted = as_in_layer(copy.states[0], copy.unit)
+    now = np.asarray(copy.states[0].arrays[0])
+    current = on_grids_of(source.pyramid.with_axes(painted.grid.axes), painted).levels[0].voxels.read_all()
+    return painted.with_data(np.where(now != copy.as_loaded.voxels.unpack(), now, current))
 
 
 def _pasted(part: Pyramid, copy: Pyramid) -> Pyramid:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from napari.layers import Labels
@@ -21,6 +21,9 @@ from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.pyramids.recipe import Kind, Recipe, Replaced
 from napari_ome_regions.viewer.layers.origin import LayerOrigin, provenance_in
 from napari_ome_regions.viewer.layers.ours import arrays_of, origin_behind
+
+if TYPE_CHECKING:
+    from napari_ome_regions.edits.loaded import AsLoaded
 
 _OPTIONS = ("name", "metadata", "scale", "translate", "rotate", "shear", "units", "axis_labels")
 
@@ -53,6 +56,13 @@ class LayerState:
         return self.origin or provenance_in(self.options.get("metadata", {}))
 
     @property
+    def as_loaded(self) -> AsLoaded | None:
+        """What it held at first, if these are labels that were loaded."""
+        before, array = self.provenance.as_loaded if self.provenance else None, self.arrays[0]
+        is_alike = before and self.is_labels and isinstance(array, np.ndarray) and before.voxels.shape == array.shape
+        return before if is_alike else None
+
+    @property
     def length_unit(self) -> str | None:
         units = self.options.get("units")
         return str(units[-1]) if units and micrometres_per(str(units[-1])) else None
@@ -71,6 +81,11 @@ def pyramid_of(state: LayerState, unit: str | None = None) -> Pyramid:
     if state.is_labels != pyramid.is_labels:
         return pyramid.as_kind("labels" if state.is_labels else "image")
     return pyramid
+
+
+def as_in_layer(state: LayerState, unit: str | None) -> Pyramid:
+    """With its axes in the order of the layer's."""
+    return _from_arrays(state, geometry_of(state, unit))
 
 
 def in_place(pyramid: Pyramid, geometry: PyramidGeometry) -> Pyramid:

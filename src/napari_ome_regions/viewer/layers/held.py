@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from napari_ome_regions.viewer.layers.build import checksum_of
 from napari_ome_regions.viewer.layers.channels import group_channels, pyramid_of_channels
 from napari_ome_regions.viewer.layers.current import LayerState, common_unit, geometry_of, is_same_place
 from napari_ome_regions.viewer.layers.ours import has_voxels
+
+if TYPE_CHECKING:
+    from napari_ome_regions.edits.loaded import AsLoaded
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +39,20 @@ class Held:
     @property
     def is_in_memory(self) -> bool:
         return all(isinstance(state.arrays[0], np.ndarray) for state in self.states)
+
+    @property
+    def is_streamed(self) -> bool:
+        """Whether it holds one of our pyramids, as that is stored."""
+        return self.states[0].origin is not None and not self.is_in_memory
+
+    @property
+    def as_loaded(self) -> AsLoaded | None:
+        return self.states[0].as_loaded
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether it was loaded from labels that were edited since."""
+        return self.as_loaded is not None and self.as_loaded.is_outdated
 
     @functools.cached_property
     def pyramid(self) -> Pyramid:

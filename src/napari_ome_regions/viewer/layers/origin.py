@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from napari_ome_regions.geometry.grid import Grid
 from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.text import plain
+
+if TYPE_CHECKING:
+    from napari_ome_regions.edits.loaded import AsLoaded
 
 KEY = "ome_regions"
 
@@ -24,6 +27,7 @@ class LayerOrigin:
     """What the layer was given, where that is in memory."""
     checksum: int | None = None
     """Of labels in memory, as they were loaded."""
+    as_loaded: AsLoaded | None = None
 
     def own_channel(self) -> Pyramid:
         """`pyramid` without the channels that other layers show."""

@@ -10,6 +10,7 @@ from napari_ome_regions.errors import OmeRegionsError, TooLargeError
 from napari_ome_regions.export.save import save
 from napari_ome_regions.text import format_bytes
 from napari_ome_regions.viewer.caller import find_caller
+from napari_ome_regions.viewer.editing.unsaved import saving
 from napari_ome_regions.viewer.layers.build import LayerData
 from napari_ome_regions.viewer.layers.channels import pyramid_of_channels
 from napari_ome_regions.viewer.layers.current import LayerState, common_unit, pyramid_of
@@ -43,7 +44,8 @@ def _write(path: str, layers: Sequence[LayerData]) -> list[str]:
                 f"{state.name} is {format_bytes(nbytes)}, and File > Save can show no progress. "
                 "Save it, or a part of it, from the Region dock."
             )
-    saved = save(parts, path, overwrite=True)
+    with saving(state.arrays[0] for state in states if state.is_labels):
+        saved = save(parts, path, overwrite=True)
     for notice in saved.notices:
         notify(notice)
     return [str(saved.path)]

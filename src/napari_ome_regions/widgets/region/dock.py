@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from magicgui.widgets import PushButton
-from qtpy.QtCore import Qt, QTimer
-from qtpy.QtWidgets import QApplication, QFrame, QProgressBar, QScrollArea, QVBoxLayout, QWidget
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QApplication, QFrame, QScrollArea, QVBoxLayout, QWidget
 
 from napari_ome_regions.errors import NothingStoredError, OmeRegionsError, RegionError, TooLargeError
 from napari_ome_regions.export.save import save
@@ -17,15 +17,14 @@ from napari_ome_regions.geometry.units import parse_voxel_size
 from napari_ome_regions.objects.measure import Measurements, measure
 from napari_ome_regions.regions.plan import CropPlan, finest_that_fits
 from napari_ome_regions.regions.script import script_for
-from napari_ome_regions.storage.stores.rate_limits import rate_limit_waits
+from napari_ome_regions.viewer.editing.unsaved import saving
 from napari_ome_regions.viewer.layers.builder import LayerBuilder
 from napari_ome_regions.viewer.layers.loading import RegionLayers, load_region
 from napari_ome_regions.viewer.layers.voxel_size import give_voxel_size
 from napari_ome_regions.viewer.navigation.volume import VolumeView
-from napari_ome_regions.viewer.navigation.world import look_at
-from napari_ome_regions.viewer.show import add_layers
 from napari_ome_regions.viewer.tasks import Task
 from napari_ome_regions.widgets.base import Dock, row
+from napari_ome_regions.widgets.progress import Progress
 from napari_ome_regions.widgets.region.choices import Choices
 from napari_ome_regions.widgets.region.files import ask_for_region, ask_for_table, confirm
 from napari_ome_regions.widgets.region.table import MeasurementTable
@@ -51,7 +50,6 @@ class RegionDock(Dock):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self._volume: VolumeView | None = None
-        self._is_paused = False
 
         self.load_button = PushButton(text="Load", tooltip="Read the region into memory, where labels can be painted")
         self.save_button = PushButton(
@@ -62,10 +60,8 @@ class RegionDock(Dock):
             text="Measure", tooltip="The selected label layer, or else the first ticked one"
         )
         self.script_button = PushButton(text="Copy Python", tooltip="A script that reads this region")
-        self.progress, self.cancel_button = QProgressBar(), PushButton(text="Cancel")
-        self._progress_timer = QTimer(self, interval=250)  # each step of the bar redraws the whole window
-        self._progress_timer.timeout.connect(self._show_progress)
-        self._progress_row = row(self.progress, self.cancel_button)
+        self.progress = Progress(self.status, self._cancel, self.tasks)
+        self.cancel_button = self.progress.cancel_button
         self.choices, self.table = Choices(self.viewer, self.on_tasks_changed), MeasurementTable()
 
         content = QWidget()
@@ -75,7 +71,7 @@ class RegionDock(Dock):
             row(self.load_button, self.save_button, self.volume_button),
             row(self.measure_button, self.script_button),
         )
-        for part in (self.choices, *buttons, self._progress_row, self.status):
+        for part in (self.choices, *buttons, self.progress, self.status):
             layout.addWidget(part)
         layout.addWidget(self.table, 100)
         layout.addStretch(1)
@@ -92,9 +88,9 @@ class RegionDock(Dock):
         self.volume_button.clicked.connect(self._toggle_3d)
         self.measure_button.clicked.connect(self._measure)
         self.script_button.clicked.connect(self._copy_script)
-        self.cancel_button.clicked.connect(self._cancel)
         self.choices.set_voxel_size.clicked.connect(self._set_voxel_size)
-        self.table.view.clicked.connect(self._go_to_object)
+        self.table.view.clicked.connect(lambda _: self._go_to_object())
+        self.table.to_mesh.clicked.connect(self._mesh_object)
         self.table.to_region.clicked.connect(self._region_from_object)
         self.table.save.clicked.connect(self._save_table)
         self.watch(self.viewer.layers.events.inserted, self._on_layers)
@@ -118,18 +114,7 @@ class RegionDock(Dock):
             button.enabled = ready
         self.volume_button.enabled = bool(self._volume) or (ready and len(plans[0].source.grid.space) == 3)
         self.volume_button.text = "Back to 2D" if self._volume else "3D"
-        self._progress_row.setVisible(self.is_busy)
-        self._show_progress()
-        (self._progress_timer.start if self.is_busy else self._progress_timer.stop)()
-
-    def _show_progress(self) -> None:
-        if waits := rate_limit_waits() if self.is_busy else {}:
-            host, seconds = max(waits.items(), key=lambda wait: wait[1])
-            self.status.say(f"{host} limits the rate of requests. Going on in {seconds:.0f} s.")
-        elif self._is_paused and self.is_busy:
-            self.status.say()
-        self._is_paused = bool(waits)
-        self.progress.setValue(round(100 * max((task.share for task in self.tasks.running.values()), default=0)))
+        self.progress.follow()
 
     def shut_down(self) -> None:
         super().shut_down()
@@ -150,13 +135,15 @@ class RegionDock(Dock):
         contrast = [] if choice.source.is_labels else [layer.contrast_limits for layer in choice.source.layers]
 
         def work(task: Task) -> RegionLayers:
-            return load_region(choice, plan, builder, contrast, lazy=lazy, progress=task.report, cancel=task)
+            return load_region(
+                choice, plan, builder, contrast, lazy=lazy, copy_source=not then, progress=task.report, cancel=task
+            )
 
         def done(region: RegionLayers) -> None:
-            added = add_layers(self.viewer, region.opening, region.layers)
-            self.status.say(f"Added {'all levels of the region' if lazy else plan.row}.", *region.remarks)
+            layers, what = region.add_to(self.viewer), "all levels of the region" if lazy else plan.row
+            self.status.say(f"Added {what}." if region.layers else f"Already there: {what}.", *region.remarks)
             if then:
-                then(added)
+                then(layers)
 
         self.status.say()
         self.tasks.start(_LOAD, work, done)
@@ -171,7 +158,9 @@ class RegionDock(Dock):
 
         def work(task: Task, *, allow_empty: bool = False) -> list[str] | NothingStoredError:
             try:
-                saved = write(choice.to_save(plan.level), allow_empty=allow_empty, progress=task.report, cancel=task)
+                parts = choice.to_save(plan.level)
+                with saving(choice.arrays_held_by(parts[0], left_out)):
+                    saved = write(parts, allow_empty=allow_empty, progress=task.report, cancel=task)
             except NothingStoredError as error:
                 return error
             lines = [f"Saved {saved.path}.", *saved.notices]
@@ -195,20 +184,17 @@ class RegionDock(Dock):
             self._volume = None
             self.on_tasks_changed()
             return
-        choice, plan = self.choices.choice, finest_that_fits(self.choices.plans[self.choices.plan.level :])
+        plan = finest_that_fits(self.choices.plans[self.choices.plan.level :])
         if not plan.fits_3d:
             raise TooLargeError("At every level the region is too long a side for 3D. Choose a smaller one.")
-
-        def done(layers: list[Any]) -> None:
-            if layers:
-                self._enter_3d(layers)
-            else:
-                self._start_load(plan, lazy=False, then=self._enter_3d)
-
-        self.tasks.start(_JOB, lambda task: choice.layers_in_memory(plan.level), done)
+        self._start_load(plan, lazy=False, then=self._enter_3d)
 
     def _enter_3d(self, layers: list[Any]) -> None:
-        self._volume = VolumeView(self.viewer, layers)
+        self._volume = VolumeView(self.viewer, layers, self._on_left_3d)
+
+    def _on_left_3d(self) -> None:
+        self._volume = None
+        self.on_tasks_changed()
 
     @_action
     def _measure(self) -> None:
@@ -225,9 +211,13 @@ class RegionDock(Dock):
         self.status.say()
         self.tasks.start(_JOB, work, self.table.show_table)
 
+    @_action
     def _go_to_object(self) -> None:
-        if self.table.table and (selected := self.table.selected) is not None:
-            look_at(self.viewer, self.table.table.region_of(selected), self.table.table.centroid_of(selected))
+        self.table.go_to_selected(self.viewer)
+
+    @_action
+    def _mesh_object(self) -> None:
+        self.table.mesh_selected(self.viewer)
 
     @_action
     def _region_from_object(self) -> None:

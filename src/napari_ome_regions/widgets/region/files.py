@@ -20,8 +20,8 @@ REGION_FORMATS = {
 }
 
 
-def confirm(parent: QWidget, question: str) -> bool:
-    return bool(QMessageBox.question(parent, "Save", without_markup(question)) == QMessageBox.StandardButton.Yes)
+def confirm(parent: QWidget, question: str, title: str = "Save") -> bool:
+    return bool(QMessageBox.question(parent, title, without_markup(question)) == QMessageBox.StandardButton.Yes)
 
 
 def ask_for_region(parent: QWidget, name: str) -> tuple[Path, str] | None:

@@ -1,0 +1,1 @@
+"""Correcting labels on the canvas."""
