@@ -176,6 +176,9 @@ class MeshScene:
     def _insert(self, layer: MeshLayer) -> None:
         """Under the plane, which must be drawn last for anything to show through it."""
         layers, over = self.viewer.layers, self.plane.surface
+        if not self.layers:
+            # As for all our layers. It also keeps Mesa 22 from crashing when a removal leaves one thing to draw.
+            self.viewer.canvas.overlays["scale_bar"].visible = True
         self.layers.append(layer)
         self.stage.surfaces.add(layer.surface)
         insert_quietly(self.viewer, layer.surface, layers.index(over) if over in layers else len(layers))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from napari_ome_regions.viewer.layers.ours import has_voxels
-from napari_ome_regions.viewer.navigation.volume import SavedView, has_volume_view, turn_obliquely
+from napari_ome_regions.viewer.navigation.volume import SavedView, turn_obliquely, volume_view_of
 from napari_ome_regions.viewer.navigation.world import space_axes
 
 
@@ -47,9 +47,11 @@ class Stage:
 
     def enter(self) -> None:
         viewer = self.viewer
-        if self.is_on and not has_volume_view(viewer):
+        if self.is_on:
             return
         self.is_on = True
+        if region := volume_view_of(viewer):
+            self._hidden.update(region.hand_over())
         self._hide()
         if viewer.dims.ndisplay == 2:
             self._before = SavedView(viewer)
@@ -82,7 +84,7 @@ class Stage:
         if not self._is_switching:
             viewer, self._before = self.viewer, None
             has_meshes = self.awaited > 0 or any(self.is_visible(layer) for layer in self.surfaces)
-            self.is_on = viewer.dims.ndisplay == 3 and has_meshes and not has_volume_view(viewer)
+            self.is_on = viewer.dims.ndisplay == 3 and has_meshes and not volume_view_of(viewer)
             self._hide()
 
     def _after_switch(self, _: object = None) -> None:

@@ -16,11 +16,11 @@ from napari_ome_regions.viewer.layers.colours import label_colormap
 from napari_ome_regions.viewer.layers.origin import provenance_in
 from napari_ome_regions.viewer.layers.ours import our_layers
 
-_with_volume_view: weakref.WeakSet[Any] = weakref.WeakSet()
+_volume_views: weakref.WeakSet[VolumeView] = weakref.WeakSet()
 
 
-def has_volume_view(viewer: Any) -> bool:
-    return viewer in _with_volume_view
+def volume_view_of(viewer: Any) -> VolumeView | None:
+    return next((view for view in _volume_views if view.viewer is viewer), None)
 
 
 def filler_ids(legend: Legend) -> frozenset[int]:
@@ -51,10 +51,11 @@ class VolumeView:
     """A loaded region, by itself. napari's own 2D button ends it too, and then `on_end` is called."""
 
     def __init__(self, viewer: Any, layers: Sequence[Any], on_end: Callable[[], None] = lambda: None) -> None:
-        self._viewer, self._before, self._on_end = viewer, SavedView(viewer), on_end
+        viewer.dims.ndisplay = 2  # so that whatever another 3D view has hidden is back
+        self.viewer, self._before, self._on_end = viewer, SavedView(viewer), on_end
         self._selection = list(viewer.layers.selection)
         self._undo: list[tuple[Any, str, Any]] = []
-        _with_volume_view.add(viewer)
+        _volume_views.add(self)
         # First, so that the whole volume is never read for 3D.
         for layer in viewer.layers:
             self._set(layer, "visible", layer in layers and layer.visible)
@@ -75,6 +76,12 @@ class VolumeView:
         self._undo.append((layer, name, getattr(layer, name)))
         setattr(layer, name, value)
 
+    def hand_over(self) -> list[Any]:
+        """For another 3D view, which decides from now on what is visible: the layers that were before."""
+        visible = [layer for layer, name, value in self._undo if name == "visible" and value]
+        self._undo = [step for step in self._undo if step[1] != "visible"]
+        return visible
+
     def leave(self) -> None:
         self._end(self._before)
 
@@ -83,11 +90,11 @@ class VolumeView:
         self._on_end()
 
     def _end(self, view: SavedView | None) -> None:
-        viewer = self._viewer
+        viewer = self.viewer
         viewer.dims.events.ndisplay.disconnect(self._on_2d)
         if view:
             view.restore(viewer)
-        _with_volume_view.discard(viewer)
+        _volume_views.discard(self)
         while self._undo:
             layer, name, value = self._undo.pop()
             if layer in viewer.layers:

@@ -71,8 +71,10 @@ class ObjectsDock(Dock):
             return
         click, start, farthest = Click.of(viewer, event), np.array(event.pos), 0.0
         yield
-        while event.type == "mouse_move":
+        while True:
             farthest = max(farthest, float(np.linalg.norm(event.pos - start)))
+            if event.type != "mouse_move":
+                break
             yield
         if click and farthest < QApplication.startDragDistance() / 2:
             self.meshes.attempt(lambda: self.scene.pick(click))

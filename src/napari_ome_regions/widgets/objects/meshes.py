@@ -72,6 +72,7 @@ class MeshPanel(QWidget):
             self.export_button: self._export,
         }
         for button, action in actions.items():
+            button.min_height = 26  # as tall as napari's theme makes a disabled one, so that no row moves
             button.native.clicked.connect(lambda *_, action=action: self.attempt(action))
         self.list.clicked.connect(lambda *_: self.attempt(lambda: scene.go_to(self.list.selected)))
         self.detail.changed.connect(self._set_detail)
