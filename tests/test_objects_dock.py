@@ -251,6 +251,8 @@ def test_the_table_shows_an_object_whole_and_another_row_goes_there_in_3d(qtbot,
     click_row(qtbot, viewer, region.table.view, 0)
     press(qtbot, viewer, region.table.to_mesh)
     shows(7)
+    assert len(viewer.window.dock_widgets) == 2
+    region.bring_to_front()
     viewer.dims.ndisplay = 2
     press(qtbot, viewer, region.table.to_region)
     press(qtbot, viewer, region.volume_button)

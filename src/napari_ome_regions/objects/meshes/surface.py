@@ -45,11 +45,14 @@ class Mesh:
     """The level that was read."""
     voxel_size: tuple[float, ...]
     """Of the voxels that it was made from, which are larger than the level's if that had too much detail."""
+    counted_volume: float
+    """That of its voxels at the level, in µm³. Smoothing makes `volume` come as close to it as it can."""
     may_go_on: bool = False
     """Whether a finer level has more of the object, and is too large to follow it there."""
 
     @functools.cached_property
     def region(self) -> Region:
+        """Its bounding box."""
         return Region(**{axis: (row.min(), row.max()) for axis, row in zip(SPACE, self.vertices.T, strict=True)})
 
     @property
@@ -151,17 +154,17 @@ def _meshes(objects: Sequence[Found], labels: Pyramid, cancel: Cancel, *, smooth
     grid = level.grid.rescaled(factors, [math.ceil(n / factor) for n, factor in zip(level.shape, factors, strict=True)])
     surfaces = march([item.joined_runs for item in objects])
     bounds = np.array([np.subtract(level.grid.span(i), grid.translation[i]) / grid.scale[i] for i in range(3)])
-    rows = surfaces.vertices
+    rows, counts = surfaces.vertices, np.array([voxel_count(item.runs) for item in objects])
     if smooth:
-        volumes = [voxel_count(item.runs) / math.prod(factors) for item in objects]
-        rows = smoothed(surfaces, grid.scale, volumes, bounds, cancel)
+        rows = smoothed(surfaces, grid.scale, (counts / math.prod(factors)).tolist(), bounds, cancel)
     elif max(factors) > 1:
         rows = np.clip(rows, bounds[:, :1], bounds[:, 1:])
     vertices = np.ascontiguousarray(turned(grid.centres(rows.T), labels.affine))
-    is_mirrored = labels.affine is not None and np.linalg.det(labels.affine) < 0
-    faces = surfaces.faces[:, ::-1] if is_mirrored else surfaces.faces
+    stretch = np.linalg.det(labels.affine) if labels.affine else 1.0
+    volumes = (counts * math.prod(level.scale) * abs(stretch)).tolist()
+    faces = surfaces.faces[:, ::-1] if stretch < 0 else surfaces.faces
     vertex_spans, face_spans = (itertools.pairwise(borders.tolist()) for borders in surfaces[2:])
     return [
-        Mesh(item.id, vertices[a:b], faces[c:d] - a, labels, level.name, grid.scale, item.may_go_on)
-        for item, (a, b), (c, d) in zip(objects, vertex_spans, face_spans, strict=True)
+        Mesh(item.id, vertices[a:b], faces[c:d] - a, labels, level.name, grid.scale, volume, item.may_go_on)
+        for item, volume, (a, b), (c, d) in zip(objects, volumes, vertex_spans, face_spans, strict=True)
     ]

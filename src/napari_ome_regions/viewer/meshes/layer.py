@@ -12,15 +12,13 @@ from numpy.typing import NDArray
 
 from napari_ome_regions.formats.display import Colour
 from napari_ome_regions.geometry.grid import Grid
-from napari_ome_regions.geometry.region import SPACE
+from napari_ome_regions.geometry.region import SPACE, Region
 from napari_ome_regions.objects.meshes.surface import Mesh
 from napari_ome_regions.text import without_markup
 from napari_ome_regions.viewer.layers.build import placement
 from napari_ome_regions.viewer.meshes.request import MeshRequest
 from napari_ome_regions.viewer.meshes.source import Source
 from napari_ome_regions.viewer.navigation.world import world_unit
-
-_SAMPLES = 7
 
 
 def surface_grid(source: Source) -> Grid:
@@ -48,19 +46,19 @@ class Batch:
     """Meshes, with all that takes time to work out about them. It is made off the GUI thread."""
 
     meshes: Sequence[Mesh]
-    volumes: Sequence[float]
+    regions: Sequence[Region]
     vertices: NDArray[np.float64]
     faces: NDArray[np.int32]
 
     @classmethod
-    def of(cls, meshes: Sequence[Mesh], source: Source, volumes: Sequence[float] | None = None) -> Batch:
+    def of(cls, meshes: Sequence[Mesh], source: Source) -> Batch:
         firsts = np.cumsum([0, *(len(mesh.vertices) for mesh in meshes)]).tolist()
         vertices = np.concatenate([mesh.vertices for mesh in meshes]) / surface_grid(source).scale[0]
         if source.index:  # so that it shows only at its own time point
             before = [source.index.get(axis, 0) for axis in source.others.axes]
             vertices = np.hstack([np.tile(before, (len(vertices), 1)), vertices])
         faces = np.concatenate([mesh.faces + first for mesh, first in zip(meshes, firsts, strict=False)])
-        return cls(meshes, volumes or [mesh.volume for mesh in meshes], vertices, faces)
+        return cls(meshes, [mesh.region for mesh in meshes], vertices, faces)
 
 
 class MeshLayer:
@@ -116,17 +114,6 @@ class MeshLayer:
 
     def drop(self, gone: Collection[Mesh]) -> None:
         """Some of its meshes, but not all."""
-        kept = [n for n, mesh in enumerate(self.meshes) if mesh not in gone]
         ids = {mesh.id for mesh in self.meshes if mesh in gone}
         self.request = replace(self.request, without=self.request.without | ids)
-        self.show(Batch.of([self.meshes[n] for n in kept], self.source, [self.batch.volumes[n] for n in kept]))
-
-
-def lies_on(mesh: Mesh, other: Mesh) -> bool:
-    """Whether `other` shows all that `mesh` does. The id does not tell: in a mask, every object has the same."""
-    if mesh.id != other.id or mesh.region.intersect(other.region) is None:
-        return False
-    samples = mesh.vertices[np.linspace(0, len(mesh.vertices) - 1, _SAMPLES).astype(int)]
-    reach = 1.5 * max(*mesh.voxel_size, *other.voxel_size)
-    near = [((other.vertices - sample) ** 2).sum(axis=1).min() <= reach**2 for sample in samples]
-    return sum(near) >= _SAMPLES - 1  # where a region has cut one of them, its lid lies inside the other
+        self.show(Batch.of([mesh for mesh in self.meshes if mesh not in gone], self.source))

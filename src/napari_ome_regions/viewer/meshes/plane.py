@@ -30,7 +30,7 @@ _MARGIN = 0.2
 _SIDE = 1.1
 """As a share of the canvas's shorter side. With its edges in sight, one sees how it lies."""
 _REST_MILLISECONDS = 200
-_OPACITY = 0.8
+_OPACITY = 0.7
 """So that what lies behind the plane shows through."""
 _FACES = np.array([[0, 1, 2], [2, 1, 3]])
 _TEXTURE_CORNERS = np.array([[0, 1], [1, 1], [0, 0], [1, 0]], np.float32)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from napari.layers import Labels
 from psygnal import Signal
 from qtpy.QtCore import QTimer
@@ -17,7 +18,8 @@ from napari_ome_regions.geometry.region import SPACE, Region
 from napari_ome_regions.objects.meshes.surface import Mesh
 from napari_ome_regions.objects.space import Point
 from napari_ome_regions.viewer.layers.ours import has_voxels
-from napari_ome_regions.viewer.meshes.layer import Batch, MeshLayer, insert_quietly, lies_on
+from napari_ome_regions.viewer.meshes.doubles import doubles
+from napari_ome_regions.viewer.meshes.layer import Batch, MeshLayer, insert_quietly
 from napari_ome_regions.viewer.meshes.picking import Click, Picked, mesh_under, object_under
 from napari_ome_regions.viewer.meshes.plane import Plane
 from napari_ome_regions.viewer.meshes.request import DETAIL, MeshRequest, meshes_for
@@ -142,10 +144,12 @@ class MeshScene:
 
     def remove(self, meshes: Collection[Mesh]) -> None:
         gone = set(meshes)
-        for layer in list(self.layers):
-            if gone.issuperset(layer.meshes):
-                self.viewer.layers.remove(layer.surface)
-            elif not gone.isdisjoint(layer.meshes):
+        if emptied := [layer for layer in self.layers if gone.issuperset(layer.meshes)]:
+            with self.viewer.layers.batched_update():  # or napari would collect all garbage after each
+                for layer in emptied:
+                    self.viewer.layers.remove(layer.surface)
+        for layer in self.layers:
+            if not gone.isdisjoint(layer.meshes):
                 layer.drop(gone)
         self.changed.emit()
 
@@ -159,15 +163,14 @@ class MeshScene:
             self.went_to.emit(meshes[0])
 
     def _show(self, order: _Order, batch: Batch) -> None:
-        before = order.layer and order.layer.meshes[0]
+        before = order.layer and order.layer.batch.regions[0]
         if order.layer:
             order.layer.show(batch)
         else:
             order.layer = MeshLayer(self.viewer, order.source, order.request, batch)
             self._insert(order.layer)
-        now = batch.meshes[0]
         # A finer level moves the view again only if it has much more of the object, or much less.
-        if order is self._followed and (not before or (self.stage.is_on and not _is_alike(before.region, now.region))):
+        if order is self._followed and (not before or (self.stage.is_on and not _is_alike(before, batch.regions[0]))):
             self._look_at(batch.meshes, order.request.point)
         elif order.is_quiet and self.viewer.dims.ndisplay == 3:
             self.stage.enter()
@@ -188,24 +191,11 @@ class MeshScene:
         if (new := order.layer) is None:
             raise RegionError(f"{order.source.volume.name} has changed meanwhile. Pick the object again.")
         if not order.is_quiet:
-            self._remove_doubles(new)
+            self.remove([mesh for old in self.layers if old is not new for mesh in doubles(old, new)])
         elif not self._followed:
             self.plane.put_around(_around(self.meshes))
         if order.then:
             order.then(new.surface)
-
-    def _remove_doubles(self, new: MeshLayer) -> None:
-        """An object that is asked for again takes the place of its earlier mesh, but a cut one not of a whole one."""
-        fresh, doubles = {mesh.id: mesh for mesh in new.meshes}, []
-        for layer in self.layers:
-            if layer is new or (layer.source.layer, layer.source.index) != (new.source.layer, new.source.index):
-                continue
-            for old, mesh in ((old, fresh[old.id]) for old in layer.meshes if old.id in fresh):
-                if new.request.id is None and layer.request.id is not None and lies_on(mesh, old):
-                    doubles.append(mesh)
-                elif lies_on(old, mesh) or (new.request.id is not None and lies_on(mesh, old) and layer.request.point):
-                    doubles.append(old)
-        self.remove(doubles)
 
     def _on_switch(self) -> None:
         if not self.stage.is_on:
@@ -268,10 +258,8 @@ class MeshScene:
 
 
 def _around(meshes: Sequence[Mesh]) -> Region:
-    spans = {axis: [mesh.region.spans[axis] for mesh in meshes] for axis in SPACE}
-    return Region(
-        **{axis: (min(low for low, _ in ends), max(high for _, high in ends)) for axis, ends in spans.items()}
-    )
+    spans = np.array([list(mesh.region.spans.values()) for mesh in meshes])
+    return Region(*zip(spans[..., 0].min(axis=0), spans[..., 1].max(axis=0), strict=True))
 
 
 def _is_alike(a: Region, b: Region) -> bool:

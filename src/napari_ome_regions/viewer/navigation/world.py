@@ -101,7 +101,7 @@ def look_at(viewer: Any, region: Region, middle: Mapping[str, float] | None = No
     """Fill most of the canvas with `region`, sliced through `middle` or its centre. In 3D, from any side."""
     if viewer.dims.ndisplay == 3:
         diagonal = math.hypot(*region.size.values())
-        go_to(viewer, region.centre, 1.3 * diagonal / min(viewer.canvas.viewbox_size(viewer.layers)) or None)
+        go_to(viewer, region.centre, 1.15 * diagonal / min(viewer.canvas.viewbox_size(viewer.layers)) or None)
         return
     names = {i: axis for axis, i in space_axes(viewer).items()}
     sides = zip(viewer.dims.displayed[-2:], viewer.canvas.viewbox_size(viewer.layers), strict=True)

@@ -21,7 +21,6 @@ _COLUMNS = ("Object", "Volume", "Voxel")
 class _Row(NamedTuple):
     layer: MeshLayer
     mesh: Mesh
-    volume: float
     colour: Colour
 
     @property
@@ -31,7 +30,7 @@ class _Row(NamedTuple):
 
     def cell(self, column: int) -> str:
         has_units = self.layer.source.whole.has_units
-        volume = f"{self.volume:.4g} {'µm³' if has_units else 'px³'}"
+        volume = f"{self.mesh.counted_volume:.4g} {'µm³' if has_units else 'px³'}"
         return plain((self.name, volume, format_lengths([min(self.mesh.voxel_size)], has_units))[column])
 
     @property
@@ -90,9 +89,7 @@ class MeshList(QTableView):
         chosen = {(row.layer, row.mesh.id) for row in self._selected_rows()}
         self._model.beginResetModel()
         self._model.rows = [
-            _Row(layer, *parts)
-            for layer in layers
-            for parts in zip(layer.meshes, layer.batch.volumes, layer.colours(), strict=True)
+            _Row(layer, *parts) for layer in layers for parts in zip(layer.meshes, layer.colours(), strict=True)
         ]
         self._model.endResetModel()
         flags = QItemSelectionModel.SelectionFlag.Select | QItemSelectionModel.SelectionFlag.Rows

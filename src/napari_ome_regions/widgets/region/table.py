@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from magicgui.widgets import FloatSpinBox, Label, PushButton
 from qtpy.QtCore import QAbstractTableModel, QModelIndex, Qt
-from qtpy.QtWidgets import QAbstractItemView, QTableView, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QAbstractItemView, QSizePolicy, QTableView, QVBoxLayout, QWidget
 
 from napari_ome_regions.errors import RegionError
 from napari_ome_regions.objects.measure import Measurements
 from napari_ome_regions.text import plain
 from napari_ome_regions.viewer.navigation.world import look_at
+from napari_ome_regions.viewer.plugin.settings import PLUGIN
 from napari_ome_regions.widgets.base import Message, row
 
 
@@ -63,6 +64,7 @@ class MeasurementTable(QWidget):
         self.view.verticalHeader().hide()
         self.view.verticalHeader().setDefaultSectionSize(20)
         self.view.setMinimumHeight(140)
+        self.view.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Ignored)
         self.to_region = PushButton(text="Set region", tooltip="To the selected object, and this margin around it")
         self.to_mesh = PushButton(text="Mesh", tooltip="See the selected object whole, in 3D")
         self.margin = FloatSpinBox(value=0.1, min=0, max=1e6, step=0.1, name="margin")
@@ -70,11 +72,9 @@ class MeasurementTable(QWidget):
         self.save = PushButton(text="CSV…")
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
-        for part in (
-            self.caption,
-            self.view,
-            row(self.to_mesh, self.to_region, self.margin, Label(value="µm"), self.save),
-        ):
+        # The buttons come first, so that a small screen shows them.
+        buttons = row(self.to_mesh, self.to_region, self.margin, Label(value="µm"), self.save)
+        for part in (buttons, self.caption, self.view):
             layout.addWidget(part)
         self.hide()
 
@@ -103,7 +103,10 @@ class MeasurementTable(QWidget):
 
     def mesh_selected(self, viewer: Any) -> None:
         from napari_ome_regions.viewer.meshes.measured import show_measured
+        from napari_ome_regions.widgets.objects.dock import ObjectsDock
 
         if not self.table or (selected := self.selected) is None:
             raise RegionError("Click an object's row first.")
+        if not any(isinstance(dock, ObjectsDock) for dock in viewer.window.dock_widgets.values()):
+            viewer.window.add_plugin_dock_widget(PLUGIN, "Objects", tabify=True)  # it has Cancel, and the way back
         show_measured(viewer, self.table, selected)
