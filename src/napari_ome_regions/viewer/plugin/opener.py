@@ -60,10 +60,13 @@ def _without_window(openings: Sequence[Opening]) -> list[LayerData]:
 def _with_window(pending: Future[list[Opening]]) -> list[Any]:
     from napari_ome_regions.viewer.layers.arrival import Arrival
     from napari_ome_regions.viewer.layers.builder import LayerBuilder
+    from napari_ome_regions.viewer.streaming.head_start import start_first_view
     from napari_ome_regions.viewer.windows import open_viewers
 
     builder = LayerBuilder(current_viewer(), *open_viewers(visible_only=True))
     openings = pending.result()
+    if openings:
+        start_first_view(current_viewer(), openings[0])
     layers = [layer for opening in openings for layer in builder.build(opening)]
     if not layers:
         _offer_the_rest(openings, current_viewer())

@@ -85,7 +85,7 @@ def predict(
     )
     low, high = np.floor(np.min(corners, axis=0))[displayed], np.ceil(np.max(corners, axis=0))[displayed]
     shapes = [[level.voxels.shape[axis] for axis in displayed] for level in stream.levels]
-    level = _level_for_view(shapes, high - low, viewer.canvas.viewbox_size(viewer.layers))
+    level = level_for_view(shapes, high - low, viewer.canvas.viewbox_size(viewer.layers))
     ratios = np.divide(shapes[level], shapes[0])
     spans = [range(math.floor(a), math.ceil(b) + 1) for a, b in zip(low * ratios, high * ratios, strict=True)]
     return Prediction(
@@ -97,7 +97,7 @@ def predict(
     )
 
 
-def _level_for_view(shapes: Sequence[Sequence[int]], wanted: Sequence[float], canvas: Sequence[float]) -> int:
+def level_for_view(shapes: Sequence[Sequence[int]], wanted: Sequence[float], canvas: Sequence[float]) -> int:
     """napari shows the coarsest level that still has a voxel for each screen pixel."""
     factors = np.divide(shapes[0], shapes)
     counts = np.greater(wanted, canvas) & (factors > 1).any(axis=0)
