@@ -13,6 +13,7 @@ import tensorstore as ts
 from PIL import Image
 
 import napari_ome_regions as omr
+from napari_ome_regions.formats import codecs
 
 PLANE = stores.noise((64, 64))
 SKIPPABLE = struct.pack("<II", 0x184D2A53, 3) + b"abc"
@@ -36,6 +37,22 @@ def test_zstd_in_several_frames(tmp_path, between):
     for wrong, cause in ((frames[:2], "instead of 4096"), (frames * 2, "larger than"), ([*frames, b"x"], "damaged")):
         with pytest.raises(omr.CorruptDataError, match=cause):
             pixels(one_chunk(tmp_path, b"".join(wrong), "zstd"))
+
+
+@pytest.mark.parametrize("level", [1, 19])
+@pytest.mark.parametrize("frames", [1, 3])
+def test_every_start_of_a_zstd_stream_gives_what_streaming_it_would(level, frames):
+    dice = np.random.default_rng(0)
+    parts = [dice.integers(0, top, 150_000, "u1") for top in (9, 1, 1, 256, 256, 40)]  # all three kinds of block
+    whole = np.concatenate(parts)
+    stored = b"".join(numcodecs.Zstd(level, checksum=True).encode(part) for part in np.split(whole, frames))
+    codec = codecs.Codec("zstd")
+    for stop in (*range(1, 20), *range(20, len(stored), 4999), len(stored) - 2):
+        start = bytes(codec.decode_start(stored[:stop], whole.size))
+        assert start == whole.tobytes()[: len(start)]
+        assert len(start) == len(codec._inflate(stored[:stop], whole.size, is_whole=False))
+    with pytest.raises(ValueError, match="zstd cannot decode"):
+        codec.decode_start(stored[:-9000], 200_000)
 
 
 @pytest.mark.parametrize("sizes", [(3, 2), (4, 1), (0, 4)])

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import stores
+import zarr
 
 import napari_ome_regions as omr
 from napari_ome_regions.arrays.reading import ReadOptions
@@ -86,7 +87,24 @@ def test_uniform_and_small_ids_take_little_room_and_come_back_whole(tmp_path):
     omr.set_cache_bytes(0)
     omr.set_cache_bytes(None)
     np.testing.assert_array_equal([np.asarray(plane) for plane in data], ids)
-    assert 32**3 * (4 + 8) < cache.size < 32**3 * 13
+    assert 32**3 * (4 + 1) < cache.size < 32**3 * 6
+
+
+@pytest.mark.parametrize(("dtype", "count"), [("uint64", 256), ("int64", 200), ("uint32", 9), ("uint64", 257)])
+def test_a_chunk_with_few_wide_ids_takes_a_byte_a_voxel(tmp_path, dtype, count):
+    limits = np.iinfo(dtype)
+    few = np.array([limits.min, *range(limits.max - count + 2, limits.max + 1)], dtype)
+    ids = np.resize(few, 32**3 // 8).repeat(8).reshape(32, 32, 32)
+    image = omr.open_pyramid(stores.write_image(tmp_path / "a.zarr", ids), kind="labels")
+    data, picks = image.levels[0].data, [np.array([1, 2, 9])] * 3
+    omr.set_cache_bytes(0)
+    omr.set_cache_bytes(None)
+    for key in (np.s_[3], np.s_[4], np.s_[:, 7], np.s_[::-3, 2:9, 5], np.s_[...]):
+        np.testing.assert_array_equal(np.asarray(data[key]), ids[key], strict=True)
+    assert (cache.size < 1.1 * 32**3) == (count <= 256)
+    np.testing.assert_array_equal(image.levels[0].voxels.read(picks, ReadOptions()), ids[np.ix_(*picks)])
+    saved = omr.save(image, tmp_path / "out.zarr")
+    np.testing.assert_array_equal(zarr.open_array(saved.path / "s0")[:], ids)
 
 
 def test_bulk_reads_use_the_cache_but_do_not_flush_it(remote):

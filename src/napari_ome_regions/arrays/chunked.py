@@ -21,8 +21,9 @@ from napari_ome_regions.storage.chunks.borders import BorderChunks
 from napari_ome_regions.storage.chunks.claims import Deliver
 from napari_ome_regions.storage.chunks.fetcher import claim
 from napari_ome_regions.storage.chunks.files import FileChunks
+from napari_ome_regions.storage.chunks.palette import Paletted, expanded
 from napari_ome_regions.storage.chunks.shards import ShardedChunks
-from napari_ome_regions.storage.chunks.source import ABSENT, Chunk, ChunkSource, Index
+from napari_ome_regions.storage.chunks.source import ABSENT, ChunkSource, Held, Index
 from napari_ome_regions.storage.stores.connection import Connection
 
 MAX_CHUNKS_PER_READ = 2_000_000
@@ -76,10 +77,12 @@ class ChunkedVoxels(Voxels):
         places = dict(zip(itertools.product(*runs), zip(targets, keys, strict=True), strict=True))
         gathered_axes = sum(any(not isinstance(key, slice) for _, key in run.values()) for run in runs)
 
-        def copy(index: Index, chunk: Chunk) -> None:
+        def copy(index: Index, chunk: Held) -> None:
             target, key = places[index]
             if chunk is ABSENT:
                 out[target] = self.fill
+            elif isinstance(chunk, Paletted):
+                out[target] = chunk.ids.take(chunk.numbers[key] if gathered_axes < 2 else gather(chunk.numbers, key))
             else:
                 out[target] = chunk[key] if gathered_axes < 2 else gather(chunk, key)
             if options.on_chunk:
@@ -97,10 +100,10 @@ class ChunkedVoxels(Voxels):
             for end, size, length in zip(ends, self.chunk_shape, self.shape, strict=True)
         ]
 
-        def deliver(index: Index, chunk: Chunk) -> None:
+        def deliver(index: Index, chunk: Held) -> None:
             copy(index, chunk)
             if any(map(operator.eq, index, unfinished)):
-                borders.keep((token, index), chunk, is_local=self.source.address.is_local)
+                borders.keep((token, index), expanded(chunk), is_local=self.source.address.is_local)
             else:
                 borders.drop((token, index))
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from napari_ome_regions.formats.expansion import TOO_LARGE, decode_within
+from napari_ome_regions.formats.zstd_frames import BLOCK_BYTES, closed_start, stated_bytes
 
 Bytes = bytes | memoryview
 
@@ -60,11 +61,13 @@ class Codec:
     @property
     def step(self) -> int | None:
         """How many bytes come out at a time when it is decoded as a stream. None if the start is of no use alone."""
-        return {"gzip": 1, "zlib": 1, "zstd": 2**17}.get(self.name)
+        return {"gzip": 1, "zlib": 1, "zstd": BLOCK_BYTES}.get(self.name)
 
     def decode_start(self, data: Bytes, limit: int) -> Bytes:
         """All that the start of a stream gives, which may not be more than `limit` bytes."""
         try:
+            if self.name == "zstd" and limit <= 2**27 and (start := closed_start(data)):
+                return _unzstd(*start, limit)
             return self._inflate(data, limit, is_whole=False)
         except Exception as error:
             raise self._failure(error) from None
@@ -88,7 +91,7 @@ class Codec:
             raise ValueError("it is empty")
         limit = size if exact else 8 * size + 2**16
         try:
-            if self.name == "zstd" and _zstd_frame_bytes(data) == limit:  # the usual case, without a second copy
+            if self.name == "zstd" and stated_bytes(data) == limit:  # the usual case, without a second copy
                 from numcodecs import zstd
 
                 zstd.decompress(data, out := np.empty(limit, np.uint8))
@@ -137,6 +140,15 @@ class Codec:
         return out.data
 
 
+def _unzstd(frame: bytearray, blocks: int, limit: int) -> Bytes:
+    """In one go, which takes a third of a stream's time. numcodecs would need to know the exact size."""
+    from imagecodecs import zstd_decode
+
+    out = np.empty(min(limit, blocks * BLOCK_BYTES), np.uint8)
+    size = len(zstd_decode(frame, out=out.data))
+    return out.data if size == len(out) else out[:size].tobytes()
+
+
 def _zstd_decompressor(limit: int) -> Any:
     if sys.version_info >= (3, 14):
         from compression import zstd
@@ -146,16 +158,3 @@ def _zstd_decompressor(limit: int) -> Any:
     # By default it refuses windows over 2**27 bytes, which a larger chunk may have.
     window = min(max(27, limit.bit_length()), 31)
     return zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: window})
-
-
-def _zstd_frame_bytes(data: Bytes) -> int | None:
-    """The Frame_Content_Size of the first frame (RFC 8878, 3.1.1.1), which streaming writers leave out."""
-    if len(data) < 5 or data[:4] != b"\x28\xb5\x2f\xfd":
-        return None
-    descriptor = data[4]
-    single_segment = descriptor >> 5 & 1
-    start = 6 - single_segment + (0, 1, 2, 4)[descriptor & 3]
-    stated = data[start : start + (single_segment, 2, 4, 8)[descriptor >> 6]]
-    if not stated:
-        return None
-    return int.from_bytes(stated, "little") + (256 if len(stated) == 2 else 0)

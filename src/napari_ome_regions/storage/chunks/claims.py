@@ -7,11 +7,11 @@ import threading
 from collections import deque
 from collections.abc import Callable
 
-from napari_ome_regions.storage.chunks.source import Chunk, ChunkSource, ChunkStart, Index
+from napari_ome_regions.storage.chunks.source import ChunkSource, ChunkStart, Held, Index
 from napari_ome_regions.storage.loop import Cancel
 from napari_ome_regions.storage.rest import rest
 
-Deliver = Callable[[Index, Chunk], None]
+Deliver = Callable[[Index, Held], None]
 
 
 class Urgency(enum.IntEnum):

@@ -6,7 +6,8 @@ import numpy as np
 import psutil
 
 from napari_ome_regions.storage.cache import Cache
-from napari_ome_regions.storage.chunks.source import Chunk, ChunkSource, ChunkStart, Index, down_to
+from napari_ome_regions.storage.chunks.palette import expanded, paletted
+from napari_ome_regions.storage.chunks.source import ABSENT, Chunk, ChunkSource, ChunkStart, Held, Index, down_to
 
 
 def default_cache_bytes() -> int:
@@ -15,7 +16,7 @@ def default_cache_bytes() -> int:
 
 _DEFAULT_BYTES = default_cache_bytes()
 
-cache: Cache[Chunk | ChunkStart] = Cache(_DEFAULT_BYTES)
+cache: Cache[Held | ChunkStart] = Cache(_DEFAULT_BYTES)
 
 
 def set_cache_bytes(limit: int | None) -> None:
@@ -43,9 +44,17 @@ def oldest_cached(sources: Sequence[ChunkSource]) -> dict[str, dict[Index, Chunk
     """By token, the stored chunk of each array that has lain unused in the cache for longest."""
     tokens, found = {source.token for source in sources}, {}
     for (token, index), chunk in cache.entries():
-        if token in tokens and token not in found and isinstance(chunk, np.ndarray) and chunk.size:
-            found[token] = {index: chunk}
+        if token in tokens and token not in found and not isinstance(chunk, ChunkStart) and chunk is not ABSENT:
+            found[token] = {index: expanded(chunk)}
     return found
+
+
+def for_cache(chunk: Chunk) -> tuple[Held, int]:
+    """In the least room that can still be sliced quickly, and that room."""
+    chunk, size = compact(chunk)
+    if size and (packed := paletted(chunk)):
+        return packed, packed.nbytes
+    return chunk, size
 
 
 def compact(chunk: Chunk) -> tuple[Chunk, int]:

@@ -15,10 +15,10 @@ from collections.abc import Hashable, Sequence
 
 from napari_ome_regions.errors import CancelledError, CorruptDataError
 from napari_ome_regions.storage.chunks.claims import Claim, Deliver, Pending, Urgency
-from napari_ome_regions.storage.chunks.decoded import cache, compact, patch_bytes
+from napari_ome_regions.storage.chunks.decoded import cache, for_cache, patch_bytes
 from napari_ome_regions.storage.chunks.lanes import Batch, Lane
 from napari_ome_regions.storage.chunks.link import link_of
-from napari_ome_regions.storage.chunks.source import Chunk, ChunkSource, ChunkStart, Index, down_to
+from napari_ome_regions.storage.chunks.source import Chunk, ChunkSource, ChunkStart, Held, Index, down_to
 from napari_ome_regions.storage.loop import event_loop
 from napari_ome_regions.storage.rest import rest
 from napari_ome_regions.storage.stores.store import is_bulk
@@ -45,7 +45,7 @@ class _Fetcher:
     def _lane(self, chunks: ChunkSource) -> Lane:
         return self._lanes.get(chunks.lane) or self._lanes.setdefault(chunks.lane, Lane(link_of(chunks.lane)))
 
-    def enqueue(self, claim: Claim, indexes: Sequence[Index]) -> list[tuple[Index, Chunk]]:
+    def enqueue(self, claim: Claim, indexes: Sequence[Index]) -> list[tuple[Index, Held]]:
         """Queue the chunks, except those that have reached the cache by now, which are returned."""
         chunks, lane, arrived = claim.chunks, self._lane(claim.chunks), []
         alone = (claim,)
@@ -148,9 +148,9 @@ class _Fetcher:
     def _settle(self, lane: Lane, batch: Batch, index: Index, outcome: Chunk | ChunkStart | Exception) -> None:
         if (pending := batch.members.get(index)) is None:
             return
-        size = None
+        entry = None
         if pending.kept_for is not None and not isinstance(outcome, ChunkStart | Exception):
-            outcome, size = compact(outcome)
+            entry = for_cache(outcome)
         with self._lock:
             if lane.take_out(batch, index) is None:
                 return
@@ -159,7 +159,8 @@ class _Fetcher:
                 cache.discard(key)
             elif pending.kept_for is not None and not isinstance(outcome, Exception):
                 room = patch_bytes() if pending.kept_for == Urgency.PATCH else None
-                cache.put(key, outcome, outcome.nbytes if size is None else size, room)
+                kept, size = entry or (outcome, outcome.nbytes)
+                cache.put(key, kept, size, room)
             served, pending.claims = pending.claims, ()
             if isinstance(outcome, ChunkStart):
                 pending.start = outcome

@@ -14,10 +14,13 @@ from numpy.typing import NDArray
 
 from napari_ome_regions.errors import CorruptDataError, ReadError
 from napari_ome_regions.storage.address import Address
+from napari_ome_regions.storage.chunks.palette import Paletted
 from napari_ome_regions.storage.loop import gather
 
 Index = tuple[int, ...]
 Chunk = NDArray[Any]
+Held = Chunk | Paletted
+"""A chunk as the cache may have it."""
 Emit = Callable[[Index, Chunk | CorruptDataError], None]
 IsUnchanged = Callable[[], Awaitable[bool]]
 
@@ -44,7 +47,7 @@ class ChunkStart:
         return self.block.nbytes + len(self.data)
 
 
-def down_to(held: Chunk | ChunkStart | None, depth: int | None) -> Chunk | None:
+def down_to(held: Held | ChunkStart | None, depth: int | None) -> Held | None:
     """The voxels of `held` if it has `depth` planes. A depth of None takes a whole chunk."""
     if isinstance(held, ChunkStart):
         return held.block if depth is not None and depth <= held.depth else None
