@@ -215,10 +215,10 @@ def test_other_planes_come_whole_and_f_order_stops_along_x(remote, tmp_path):
 
 
 def test_small_chunks_on_a_fast_link_come_whole(tmp_path, serve):
-    stores.write_image(tmp_path / "a.zarr", DATA[:64, :64], chunks=64, compressors=numcodecs.Zstd())
+    stores.write_image(tmp_path / "a.zarr", DATA[:44, :44, :176], chunks=44, compressors=None)
     server = serve(tmp_path)
     voxels = omr.open_pyramid(f"{server.url}/a.zarr").levels[0].voxels
-    voxels.read([range(1), range(64), range(200)], ReadOptions(Urgency.VISIBLE))
+    voxels.read([range(1), range(44), range(176)], ReadOptions(Urgency.VISIBLE))
     assert ["Range" in request.headers for request in server.chunks] == [False] * 4
 
 

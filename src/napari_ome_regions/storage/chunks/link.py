@@ -112,7 +112,8 @@ class Link:
     def delay(self, flying: float, *, is_ahead: bool) -> float:
         """Seconds until a request may join the `flying` bytes under way. Infinite: not before a reply."""
         window = self.window
-        if flying >= (window / 2 if is_ahead else window):
+        # Looking ahead leaves room, but still has to cover the latency, or it would use only a part of the link.
+        if flying >= (min(window, max(window / 2, 1.6 * self.rate * (self.latency or 0))) if is_ahead else window):
             return _SLACK_SECONDS if self.latency is None and self.pinged_at else math.inf
         # Requests are spread out, or their replies would end together too, and then leave the link idle.
         return 0 if flying < window / 4 else max(0, self._next_start - time.monotonic())

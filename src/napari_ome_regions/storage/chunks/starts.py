@@ -14,8 +14,8 @@ from napari_ome_regions.storage.chunks.source import Chunk, Index, Want
 _MARGIN = 0.02
 """Of the file. The parts of a chunk do not compress equally well, and asking again costs a round trip."""
 _LEAST_BYTES = 2**15
-_LEAST_LOCAL_SAVING = 2**18
-_LEAST_SAVED_SECONDS = 0.004
+_LEAST_LOCAL_SAVING = 2**16
+_LEAST_SAVED_SECONDS = 0.0006
 """What stopping early must save on the link, to be worth a second request and a second decoding."""
 _GROWTH = (1 / 8, 1 / 4)
 """The least share of the file that the second and third piece add. The fourth is the rest."""
