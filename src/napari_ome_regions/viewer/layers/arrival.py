@@ -142,6 +142,10 @@ def _settle(viewer: Any, openings: Sequence[Opening], added: Sequence[Any]) -> N
     elif subject and ((subject.is_labels and not first.pyramid.is_labels) or not _is_in(viewer, subject)):
         look_at_pyramid(viewer, subject)
     for opening in openings:
+        if opening.view.places:
+            from napari_ome_regions.viewer.places.collection import places_of
+
+            places_of(viewer).add(*opening.view.places)
         for notice in _notices(opening)[:_MOST_NOTICES]:
             notify(notice)
 
