@@ -28,6 +28,8 @@ PATIENCE = 0.025
 """Seconds that a move by hand waits for its chunks, so that a quick source shows no stand-in."""
 _REDRAW_SECONDS = 0.1
 """Between two drawings of a slice that is still coming."""
+_GUI_SECONDS = 0.25
+"""How long napari's slicing thread waits for the GUI's, which may itself be waiting for that slice."""
 _LOADING = "Loading…"
 
 _owners: weakref.WeakKeyDictionary[LayerStream, weakref.ref[Any]] = weakref.WeakKeyDictionary()
@@ -99,7 +101,7 @@ class Streamer:
     def let_gui_ask_first(self) -> None:
         """For napari's slicing thread, which hears of a move before we do and would overtake the coarse picture."""
         with contextlib.suppress(TimeoutError):
-            ensure_main_thread(lambda: self.fetch_visible(by_hand=self.moved_by_hand))().result(2 * PATIENCE)
+            ensure_main_thread(lambda: self.fetch_visible(by_hand=self.moved_by_hand))().result(_GUI_SECONDS)
 
     def redraw(self, layer: Any, *, kept_level: bool = False) -> None:
         if kept_level and layer.ndim == 2 and layer.multiscale:  # napari reads it again only for new data
