@@ -283,6 +283,15 @@ def test_changed_voxels_give_a_changed_mesh():
     assert omr.mesh(labels, point=(3, 3, 3))[1].volume == pytest.approx(108, rel=0.01)
 
 
+def test_edits_are_in_the_mesh_as_soon_as_they_are_made(scene, tmp_path):
+    with omr.edit(omr.open_pyramid(scene), tmp_path / "a.edits") as edits:
+        assert closed(omr.mesh(edits.pyramid, [1])[1]).body_count == 2
+        edits.merge([1, 2])
+        assert closed(omr.mesh(edits.pyramid, [1])[1]).body_count == 3
+        edits.write((91, 121, 200), np.zeros((1, 1, 1), "u1"))
+        assert omr.mesh(edits.pyramid, point=(0.915, 1.215, 1))[1].region.x == pytest.approx((0.03, 2), abs=0.006)
+
+
 @pytest.mark.parametrize("suffix", ["obj", "STL", "ply"])
 def test_the_command_writes_closed_meshes_in_xyz(cli, scene, tmp_path, suffix):
     code, out, _ = cli("mesh", scene, target := tmp_path / f"a.{suffix}", "--id", 1, "--id", 3, "--level", 1)

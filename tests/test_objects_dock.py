@@ -117,6 +117,9 @@ def test_a_click_shows_the_object_in_its_colour_and_place_with_the_image_as_a_pl
     surface, plane = viewer.layers[2:]
     pixels, places = picture(viewer, plane)
     assert disc(pixels.min(axis=2) > 170, places) == pytest.approx([*MARK[0][1:], MARK[1]], abs=0.005)
+    whole, halved = (saved.sharper_plane(viewer, side)(omr.Cancel()) for side in (4096, 80))
+    for copy, voxel in ((whole, 0.008), (halved, 0.016)):
+        assert np.ptp(copy["data"][0] * plane.scale, axis=0)[1:] / voxel == pytest.approx(copy["texture"].shape[:2])
     pixels, places = picture(viewer, surface)
     assert disc(pixels.any(axis=2), places) == pytest.approx([*BALLS[WIDE][0][1:], BALLS[WIDE][1]], abs=0.003)
     assert hue(pixels[len(pixels) // 2, pixels.shape[1] // 2]) == pytest.approx(hue(flat), abs=0.06)
@@ -225,7 +228,7 @@ def test_a_coarse_mesh_comes_first_and_cancel_or_a_failure_keeps_it(qtbot, viewe
     click_at(qtbot, viewer, objects, BALLS[7][0], wait=False)
     qtbot.waitUntil(lambda: bool(rows(objects)))
     assert (rows(objects)[0][2], objects.meshes.export_button.enabled) == ("16 nm", False)
-    click(qtbot, objects.cancel_button)
+    click(qtbot, objects.progress.cancel_button)
     assert (objects.progress.isVisible(), rows(objects)[0][2]) == (False, "16 nm")
 
     server.fault = lambda request: 403 if "ids/s0/1/" in request.path else None
@@ -341,15 +344,27 @@ def test_a_time_point_of_labels_without_units_is_shown_at_that_time_and_not_expo
 
 
 def test_any_labels_layer_will_do_in_any_unit_turned_and_from_the_side(qtbot, viewer):
-    ids = stores.ball(stores.centres((40, 40, 60), [1] * 3, [0] * 3), (20, 20, 35), 12).astype("i4")
+    ball = stores.ball(stores.centres((40, 40, 60), [1] * 3, [0] * 3), (20, 20, 35), 12).astype("i4")
     turn = np.array([[1, 0, 0, 0], [0, 0.8, -0.6, 0], [0, 0.6, 0.8, 0], [0, 0, 0, 1]])
-    layer = viewer.add_labels(ids, scale=(10, 10, -10), translate=(0, 0, 900), affine=turn, units="nm")
+    layer = viewer.add_labels(ids := ball.copy(), scale=(10, 10, -10), translate=(0, 0, 900), affine=turn, units="nm")
     objects, centre = dock(viewer, "Objects"), turn[:3, :3] @ (200, 200, 550)
     click_at(qtbot, viewer, objects, centre)
     assert float(rows(objects)[0][1].split()[0]) == pytest.approx(4 / 3 * math.pi * 0.12**3, rel=0.02)
     assert viewer.layers[1].extent.world.mean(axis=0) == pytest.approx(centre, abs=2)
     assert viewer.scene.camera.center == pytest.approx(centre, abs=2)
 
+    press(qtbot, viewer, objects.meshes.view_button)
+    layer.data[15:25, 5:15, 5:15] = 1  # as in a mask, another object has the same id
+    layer.data[20:, :, 20:] = 0
+    viewer.dims.set_point(0, 190)
+    for point in (turn[:3, :3] @ (190, 100, 800), centre):
+        click_at(qtbot, viewer, objects, point)
+        press(qtbot, viewer, objects.meshes.view_button)
+    assert [float(row[1].split()[0]) * 1e6 for row in rows(objects)] == pytest.approx(
+        [1000, ids.sum() - 1000], rel=1e-3
+    )
+    ids[:] = ball
+    objects.scene.go_to(objects.scene.meshes)
     press(qtbot, viewer, objects.meshes.clear_button)
     layer.affine, viewer.dims.order = np.eye(4), (2, 0, 1)
     viewer.dims.set_point(2, 550)

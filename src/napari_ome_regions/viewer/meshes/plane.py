@@ -14,12 +14,13 @@ import numpy as np
 from napari.layers import Surface
 from qtpy.QtCore import QTimer
 
-from napari_ome_regions.errors import OmeRegionsError
+from napari_ome_regions.errors import OmeRegionsError, RegionError
 from napari_ome_regions.geometry.region import SPACE, Region
 from napari_ome_regions.objects.space import Point, turned
 from napari_ome_regions.pyramids.pyramid import Pyramid
+from napari_ome_regions.storage.loop import Cancel
 from napari_ome_regions.viewer.meshes.layer import insert_quietly, surface_grid, surface_placement
-from napari_ome_regions.viewer.meshes.section import Look, Section, base_of, sections
+from napari_ome_regions.viewer.meshes.section import Cut, Look, Section, base_of
 from napari_ome_regions.viewer.meshes.source import Source, sources_of
 from napari_ome_regions.viewer.meshes.stage import Stage
 from napari_ome_regions.viewer.navigation.world import position, world_unit
@@ -51,6 +52,7 @@ class Plane:
         self._region: Region | None = None
         self._through: Point = (0.0, 0.0, 0.0)
         self._base: Pyramid | None = None
+        self._cut: Cut | None = None
         self._step = 1.0
         """What its layer counts vertices in, in µm."""
         self.may_sharpen = threading.Event()
@@ -102,13 +104,12 @@ class Plane:
         """The number of its axis, and the ends of its way along that on the image's grid."""
         if not (self.axis and self._base and self._region):
             return None
-        grid = self._base.grid
-        normal, part = SPACE.index(self.axis), grid.select(grid.ranges(self._base.on_grids(self._region)))
-        return (
-            (normal, part.centre(normal, 0), part.centre(normal, part.shape[normal] - 1))
-            if part.shape[normal] > 1
-            else None
-        )
+        try:
+            normal, grid = SPACE.index(self.axis), self._base.grid
+            span = grid.ranges(self._base.on_grids(self._region))[normal]
+        except RegionError:  # the object lies beside the image
+            return None
+        return (normal, grid.centre(normal, span[0]), grid.centre(normal, span[-1])) if len(span) > 1 else None
 
     def draw_soon(self, _: object = None) -> None:
         """Once the camera, or a layer's control, has come to rest."""
@@ -128,14 +129,27 @@ class Plane:
             return
         self._base = base.source.volume
         region = self._base.region.intersect(self._in_view(axis)) or self._region
+        cut = self._cut = Cut(self._base, looks, region, axis, through)
 
         def work(task: Task) -> None:
-            for section in sections(base.source.volume, looks, region, axis, through, task):
+            for section in cut.sections(task):
                 task.post(functools.partial(self._show, base.source, section))
                 if not section.is_sharp:
                     task.wait_for(self.may_sharpen)
 
         self.tasks.start("plane", work, lambda _: None)
+
+    def sharper(self, side: int) -> Callable[[Cancel], dict[str, Any]] | None:
+        """For any thread: what reads `data` and `texture` for a copy of its layer, with up to `side` voxels a side."""
+        cut, step = self._cut, self._step
+        if cut is None or self.surface is None:
+            return None
+
+        def read(cancel: Cancel) -> dict[str, Any]:
+            section = cut.section(side, cancel)
+            return {"data": _quad(section, step), "texture": section.picture}
+
+        return read
 
     def _in_view(self, axis: str) -> Region:
         viewer, middle = self._stage.viewer, position(self._stage.viewer)
@@ -148,15 +162,13 @@ class Plane:
 
     def _show(self, source: Source, section: Section) -> None:
         viewer, grid, self.section = self._stage.viewer, surface_grid(source), section
-        first, across, down = section.corners
-        corners = np.array([first, across, down, across + down - first])
         if self.surface is not None and self.surface in viewer.layers:
-            self.surface.data = corners / self._step, _FACES
+            self.surface.data = _quad(section, self._step)
             self.surface.texture = section.picture
             return
         self._step = grid.scale[0]
         self.surface = Surface(
-            (corners / self._step, _FACES),
+            _quad(section, self._step),
             texture=section.picture,
             texcoords=_TEXTURE_CORNERS,
             name="image plane",
@@ -177,3 +189,8 @@ class Plane:
         surface, self.surface, self.section = self.surface, None, None
         if surface is not None and surface in self._stage.viewer.layers:
             self._stage.viewer.layers.remove(surface)
+
+
+def _quad(section: Section, step: float) -> tuple[Any, Any]:
+    first, across, down = section.corners
+    return np.array([first, across, down, across + down - first]) / step, _FACES

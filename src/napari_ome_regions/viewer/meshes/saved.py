@@ -1,4 +1,4 @@
-"""Mesh layers for a workspace: as plain values, and made again from those."""
+"""What workspaces and figures need of meshes: above all their layers as plain values, and made again from those."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 
 from napari_ome_regions.formats.entries import Entry
 from napari_ome_regions.geometry.region import SPACE
+from napari_ome_regions.storage.loop import Cancel
 from napari_ome_regions.viewer.meshes.request import DETAIL, MOST_OBJECTS, MeshRequest
 from napari_ome_regions.viewer.meshes.scene import scene_of
 from napari_ome_regions.viewer.meshes.source import source_of
@@ -60,6 +61,11 @@ def _parse(entry: Entry) -> MeshRequest:
 def is_mesh_plane(layer: Any) -> bool:
     """Whether it is the plane through the meshes, which comes back with them."""
     return any(scene_of(viewer).plane.surface is layer for viewer in open_viewers())
+
+
+def sharper_plane(viewer: Any, side: int) -> Callable[[Cancel], dict[str, Any]] | None:
+    """For a figure with more pixels than the screen. None if there is no plane."""
+    return scene_of(viewer).plane.sharper(side)
 
 
 def is_visible(viewer: Any, layer: Any) -> bool:

@@ -13,7 +13,6 @@ from napari_ome_regions.arrays.derived import read_each
 from napari_ome_regions.arrays.picks import Block
 from napari_ome_regions.arrays.reading import ReadOptions
 from napari_ome_regions.arrays.voxels import Voxels
-from napari_ome_regions.errors import RegionError
 from napari_ome_regions.geometry.grid import OUTSIDE, Grid
 from napari_ome_regions.geometry.region import SPACE, Region
 from napari_ome_regions.geometry.registration import level_for
@@ -87,37 +86,58 @@ def base_of(looks: Sequence[Look], region: Region) -> Look | None:
     )
 
 
-def sections(
-    base: Pyramid, looks: Sequence[Look], region: Region, axis: str, through: Point, cancel: Cancel
-) -> Iterator[Section]:
-    """The plane across an axis of `base`: a coarse one if the sharp one has to be fetched, and then that."""
-    looks = [look for look in looks if turned_alike(look.source.volume, base)]
-    coarse, sharp = (_grid(base, region, SPACE.index(axis), through, side) for side in (_COARSE_SIDE, _SHARP_SIDE))
-    voxels = [_on(look.source.volume, sharp)[0] for look in looks]
-    is_slow = any(
-        chunks.missing() and not chunks.source.address.is_local
-        for item in voxels
-        for chunks in item.touched(item.whole)
-    )
-    if is_slow and coarse.scale != sharp.scale:
-        yield replace(_section(base, looks, coarse, SPACE.index(axis), through, cancel), is_sharp=False)
-    yield _section(base, looks, sharp, SPACE.index(axis), through, cancel)
+@dataclass(frozen=True)
+class Cut:
+    """Where a plane lies: within a region, across an axis of `base`, and through a point."""
 
+    base: Pyramid
+    looks: Sequence[Look]
+    region: Region
+    axis: str
+    through: Point
 
-def _grid(base: Pyramid, region: Region, normal: int, through: Point, side: int) -> Grid:
-    """One slice of the finest level that has no more than `side` voxels along each side of the region."""
-    box, found = base.on_grids(region), base.grid
-    for level in base.levels:
-        try:
-            ranges = list(level.grid.ranges(box))
-        except RegionError:  # levels that round down stop short of the far edge
-            break
-        at = min(max(voxel_at(level.grid, base.affine, through)[normal], 0), level.shape[normal] - 1)
-        ranges[normal] = range(at, at + 1)
-        found = level.grid.select([span[max(0, len(span) - side) // 2 :][:side] for span in ranges])
-        if max(map(len, ranges)) <= side:
-            break
-    return found
+    def sections(self, cancel: Cancel) -> Iterator[Section]:
+        """A coarse one if the sharp one has to be fetched, and then that."""
+        sharp = self._grid(_SHARP_SIDE)
+        voxels = [_on(look.source.volume, sharp)[0] for look in self._usable_looks]
+        touched = (chunks for item in voxels for chunks in item.touched(item.whole))
+        is_slow = any(chunks.missing() and not chunks.source.address.is_local for chunks in touched)
+        if is_slow and self._grid(_COARSE_SIDE).scale != sharp.scale:
+            yield replace(self.section(_COARSE_SIDE, cancel), is_sharp=False)
+        yield self.section(_SHARP_SIDE, cancel)
+
+    def section(self, side: int, cancel: Cancel) -> Section:
+        """From the finest level that has no more than `side` voxels along each side of the region."""
+        grid, normal, affine = self._grid(side), SPACE.index(self.axis), self.base.affine
+        parts = [_on(look.source.volume, grid) for look in self._usable_looks]
+        blocks = read_each([(voxels, voxels.whole) for voxels, _ in parts], ReadOptions(Urgency.VISIBLE, cancel))
+        picture = np.zeros((*grid.shape, 3), np.float32)
+        for look, block, (_, is_there) in zip(self._usable_looks, blocks, parts, strict=True):
+            colours = look.colours(block)
+            alpha = colours[..., 3:] * is_there[..., None] * np.float32(look.opacity)
+            picture = colours[..., :3] * alpha + (picture if look.is_additive else picture * (1 - alpha))
+        first = np.array([grid.edge(i) for i in range(3)])
+        first[normal] = turned(self.through, affine, back=True)[normal]
+        down, across = np.delete(np.diag(np.multiply(grid.shape, grid.scale)), normal, axis=0)
+        return Section(
+            np.round(255 * np.clip(picture.squeeze(normal), 0, 1)).astype(np.uint8),
+            turned([first, first + across, first + down], affine),
+            max(grid.scale),
+        )
+
+    @property
+    def _usable_looks(self) -> list[Look]:
+        return [look for look in self.looks if turned_alike(look.source.volume, self.base)]
+
+    def _grid(self, side: int) -> Grid:
+        normal = SPACE.index(self.axis)
+        for level in self.base.levels[: len(self.base.crop(self.region).levels)]:
+            ranges = list(level.grid.ranges(self.base.on_grids(self.region)))
+            at = min(max(voxel_at(level.grid, self.base.affine, self.through)[normal], 0), level.shape[normal] - 1)
+            ranges[normal] = range(at, at + 1)
+            if max(map(len, ranges)) <= side:
+                break
+        return level.grid.select([span[max(0, len(span) - side) // 2 :][:side] for span in ranges])
 
 
 def _on(volume: Pyramid, grid: Grid) -> tuple[Voxels, NDArray[np.bool_]]:
@@ -125,21 +145,3 @@ def _on(volume: Pyramid, grid: Grid) -> tuple[Voxels, NDArray[np.bool_]]:
     level = volume.levels[level_for([item.grid for item in volume.levels], grid)]
     z, y, x = np.ix_(*level.grid.indexes_for(grid))
     return level.on(grid).voxels, (z != OUTSIDE) & (y != OUTSIDE) & (x != OUTSIDE)
-
-
-def _section(base: Pyramid, looks: Sequence[Look], grid: Grid, normal: int, through: Point, cancel: Cancel) -> Section:
-    parts = [_on(look.source.volume, grid) for look in looks]
-    blocks = read_each([(voxels, voxels.whole) for voxels, _ in parts], ReadOptions(Urgency.VISIBLE, cancel))
-    picture = np.zeros((*grid.shape, 3), np.float32)
-    for look, block, (_, is_there) in zip(looks, blocks, parts, strict=True):
-        colours = look.colours(block)
-        alpha = colours[..., 3:] * is_there[..., None] * np.float32(look.opacity)
-        picture = colours[..., :3] * alpha + (picture if look.is_additive else picture * (1 - alpha))
-    first = np.array([grid.edge(i) for i in range(3)])
-    first[normal] = turned(through, base.affine, back=True)[normal]
-    down, across = np.delete(np.diag(np.multiply(grid.shape, grid.scale)), normal, axis=0)
-    return Section(
-        np.round(255 * np.clip(picture.squeeze(normal), 0, 1)).astype(np.uint8),
-        turned([first, first + across, first + down], base.affine),
-        max(grid.scale),
-    )

@@ -1,4 +1,4 @@
-"""The Objects dock: see the objects of labels, and measure them."""
+"""The Objects dock: see the objects of labels."""
 
 from __future__ import annotations
 
@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from magicgui.widgets import PushButton
-from qtpy.QtCore import QTimer
-from qtpy.QtWidgets import QApplication, QProgressBar, QVBoxLayout
+from qtpy.QtWidgets import QApplication, QVBoxLayout
 
 from napari_ome_regions.errors import OmeRegionsError
 from napari_ome_regions.viewer.meshes.picking import Click
 from napari_ome_regions.viewer.meshes.scene import scene_of
-from napari_ome_regions.widgets.base import Dock, row
+from napari_ome_regions.viewer.windows import services_of
+from napari_ome_regions.widgets.base import Dock
 from napari_ome_regions.widgets.objects.meshes import MeshPanel
+from napari_ome_regions.widgets.progress import Progress
 
 
 class ObjectsDock(Dock):
@@ -24,20 +24,16 @@ class ObjectsDock(Dock):
         super().__init__(napari_viewer)
         self.scene = scene = scene_of(self.viewer)
         self.meshes = MeshPanel(self, scene)
-        self.progress, self.cancel_button = QProgressBar(), PushButton(text="Cancel")
-        self._progress_timer = QTimer(self, interval=250)  # each step of the bar redraws the whole window
-        self._progress_timer.timeout.connect(self._show_progress)
-        self._progress_row = row(self.progress, self.cancel_button)
+        self.progress = Progress(self.status, self._cancel, self.tasks, scene.tasks)
 
         # What comes and goes lies under the list, which gives way, so that no button moves.
         layout = QVBoxLayout(self)
         layout.setSpacing(4)
         layout.addWidget(self.meshes, 1)
         layout.addWidget(self.status)
-        layout.addWidget(self._progress_row)
+        layout.addWidget(self.progress)
         self.setMinimumWidth(340)
 
-        self.cancel_button.clicked.connect(self._cancel)
         self.watch(scene.changed, self.on_tasks_changed)
         self.watch(scene.went_to, self.meshes.list.select)
         scene.tell = self._tell
@@ -67,7 +63,7 @@ class ObjectsDock(Dock):
         active = viewer.layers.selection.active
         if not (self.meshes.picks.value and self._is_in_front and event.button == 1 and not event.modifiers):
             return
-        if active is not None and active.mode != "pan_zoom":
+        if services_of(viewer).has_click_tool or (active is not None and active.mode != "pan_zoom"):
             return
         click, start, farthest = Click.of(viewer, event), np.array(event.pos), 0.0
         yield
@@ -82,16 +78,9 @@ class ObjectsDock(Dock):
     def on_tasks_changed(self) -> None:
         is_working = bool(self.tasks.running or self.scene.tasks.running)
         self.meshes.refresh(is_working=is_working)
-        self._progress_row.setVisible(is_working)
-        if not is_working:
-            self._progress_timer.stop()
-            self.progress.setValue(0)
-        elif not self._progress_timer.isActive():
-            self._progress_timer.start()
-
-    def _show_progress(self) -> None:
-        shares = [task.share for tasks in (self.tasks, self.scene.tasks) for task in tasks.running.values()]
-        self.progress.setValue(round(100 * min(shares, default=0)))
+        # Not at every change: the bar paints the window at once, which may be half way from 2D to 3D.
+        if is_working == self.progress.isHidden():
+            self.progress.follow()
 
     def _cancel(self) -> None:
         self.tasks.stop_all()
