@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from napari.components import ViewerModel
 from napari.qt import QtViewer
-from qtpy.QtCore import Qt
+from qtpy.QtCore import QObject, Qt
 from qtpy.QtWidgets import QApplication
 
 from napari_ome_regions.geometry.region import SPACE
@@ -21,12 +22,27 @@ class ExtraViewer(ViewerModel):
 
 def extra_canvas(model: ExtraViewer) -> Any:
     """A bare `QtViewer`, which has no sliders and takes no keys or drops."""
+    for other in _canvases():
+        own_context_for_removals(other)
     canvas = QtViewer(model)
     canvas.dims.hide()
     canvas.setAcceptDrops(False)
     canvas.canvas.native.setFocusPolicy(Qt.FocusPolicy.NoFocus)
     canvas.canvas.native.setMinimumSize(1, 1)
+    own_context_for_removals(canvas)
     return canvas
+
+
+def own_context_for_removals(canvas: Any) -> None:
+    """napari frees a removed layer in whichever OpenGL context is current. That of another canvas would crash."""
+    if not canvas.findChild(_ContextKeeper):
+        canvas.viewer.layers.events.removing.connect(_ContextKeeper(canvas.canvas.native).on_removing)
+
+
+class _ContextKeeper(QObject):
+    def on_removing(self, _: object) -> None:
+        with contextlib.suppress(RuntimeError):  # its window has closed
+            self.parent().makeCurrent()
 
 
 def close_extra_canvas(canvas: Any) -> None:
@@ -66,5 +82,8 @@ class SliceState:
 
 def main_canvas(viewer: Any) -> Any:
     """The `QtViewer` of a viewer, or None if it has no window."""
-    canvases = (canvas for window in QApplication.topLevelWidgets() for canvas in window.findChildren(QtViewer))
-    return next((canvas for canvas in canvases if canvas.viewer is viewer), None)
+    return next((canvas for canvas in _canvases() if canvas.viewer is viewer), None)
+
+
+def _canvases() -> list[Any]:
+    return [canvas for window in QApplication.topLevelWidgets() for canvas in window.findChildren(QtViewer)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,9 +16,14 @@ from napari_ome_regions.arrays.picks import Block
 from napari_ome_regions.arrays.voxels import Voxels
 from napari_ome_regions.geometry.grid import SNAP, Grid
 from napari_ome_regions.geometry.region import Span
+from napari_ome_regions.regions.plan import TEXTURE_LIMIT
+from napari_ome_regions.storage.loop import Cancel
 from napari_ome_regions.viewer.copies import copy_options, kind_of
 from napari_ome_regions.viewer.layers.ours import arrays_of
 from napari_ome_regions.viewer.navigation.world import length_of, world_unit
+from napari_ome_regions.viewer.with_meshes import sharper_plane_of
+
+_LARGEST_TEXTURE = 4096
 
 Box = Mapping[int, Span]
 """Along the displayed axes of the world, which are counted from the last."""
@@ -31,9 +36,11 @@ class DrawnPart:
     kind: str
     data: Any
     options: dict[str, Any]
+    sharpen: Callable[[Cancel], dict[str, Any]] | None = None
+    """Reads the `data` and the options that take the place of those made for the screen."""
 
     @classmethod
-    def of(cls, layer: Any, enlargement: float) -> DrawnPart:
+    def of(cls, viewer: Any, layer: Any, enlargement: float) -> DrawnPart:
         """What napari measures in pixels of the screen grows with the figure."""
         options = copy_options(layer)
         if "text" in options:
@@ -41,7 +48,16 @@ class DrawnPart:
             options["text"] = options["text"] | {"size": size * enlargement}
         if "canvas_size_limits" in options:
             options["canvas_size_limits"] = tuple(np.multiply(options["canvas_size_limits"], enlargement))
-        return cls(kind_of(layer), layer.data, options)
+        # A plane is about as wide as the canvas, and levels come in steps of two.
+        side = min(round(2 * min(viewer.canvas.size) * enlargement), _LARGEST_TEXTURE)
+        sharpen = sharper_plane_of(viewer, layer, side) if enlargement > 1 else None
+        return cls(kind_of(layer), layer.data, options, sharpen)
+
+    def sharpened(self, cancel: Cancel) -> DrawnPart:
+        if self.sharpen is None:
+            return self
+        options = self.options | self.sharpen(cancel)
+        return DrawnPart(self.kind, options.pop("data"), options)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +99,11 @@ def voxel_part(viewer: Any, layer: Any, box: Box, pixel: float) -> VoxelPart | N
     sizes = np.linalg.norm(to_world[:-1, :-1], axis=0)
 
     factors = np.asarray(layer.downsample_factors, float)
-    level = _level_for(factors[:, shown], sizes[shown], pixel) if box else layer.data_level
+    normal = None if box else _plane_axis(layer, shown)
+    level = _level_for(factors[:, shown], sizes[shown], pixel) if box or normal is not None else layer.data_level
+    if normal is not None:  # in 3D it is one texture
+        fitting = np.flatnonzero(np.max(layer.level_shapes[:, shown], axis=1) <= TEXTURE_LIMIT)
+        level = min(max(level, int(fitting[0]) if len(fitting) else layer.data_level), layer.data_level)
     finest = Grid(tuple(map(str, range(ndim))), tuple(layer.level_shapes[0].tolist()), (1.0,) * ndim, (0.0,) * ndim)
     grid = finest.resized(layer.level_shapes[level].tolist())
     point = np.linalg.solve(to_world, [*dims.point[-ndim:], 1])[:-1]
@@ -97,7 +117,10 @@ def voxel_part(viewer: Any, layer: Any, box: Box, pixel: float) -> VoxelPart | N
     ranges, flat = [], {}
     for i in range(ndim):
         below, above = (side[i - ndim] / sizes[i] for side in (dims.margin_left, dims.margin_right))
-        if i in shown:
+        if i == normal:
+            slab, options["plane"] = _slab(layer, shown, normal, grid)
+            ranges.append(slab)
+        elif i in shown:
             # A layer without a level this coarse is thinned out, as drawing it would do.
             step = max(1, math.floor(pixel / (sizes[i] * grid.scale[i]) + SNAP)) if box else 1
             ranges.append(_touching(grid, i, spans.get(i), margin * step)[::step])
@@ -115,6 +138,25 @@ def voxel_part(viewer: Any, layer: Any, box: Box, pixel: float) -> VoxelPart | N
     to_physical = np.linalg.solve(layer.affine.affine_matrix, in_layer_unit)
     selection = voxels.view([*ranges, *voxels.whole[ndim:]])
     return VoxelPart(kind_of(layer), options, level, selection, grid, to_world, to_physical, margin)
+
+
+def _plane_axis(layer: Any, shown: list[int]) -> int | None:
+    """The axis that a pyramid's plane lies across in 3D. Only such a plane can be read at a finer level."""
+    along = np.flatnonzero(layer.plane.normal)
+    is_plane = layer.multiscale and layer.depiction == "plane" and len(along) == 1
+    return shown[along[0]] if is_plane and len(shown) == 3 and shown == sorted(shown) else None
+
+
+def _slab(layer: Any, shown: list[int], normal: int, grid: Grid) -> tuple[range, dict[str, Any]]:
+    """The voxels of `grid` around a plane, and the plane among them. napari counts it in the level that it shows."""
+    factors = layer.downsample_factors[layer.data_level]
+    finer = np.divide(factors, grid.scale)[shown]
+    position, at = (np.array(layer.plane.position) + 0.5) * finer - 0.5, shown.index(normal)
+    reach = math.ceil(layer.plane.thickness / 2) + 1
+    middle = round(position[at])
+    slab = range(max(middle - reach, 0), min(middle + reach + 1, grid.shape[normal]))
+    position[at] -= slab.start
+    return slab, layer.plane.model_dump() | {"position": tuple(position)}
 
 
 def _matrix(transform: Any, ndim: int) -> Any:

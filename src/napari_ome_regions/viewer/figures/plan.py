@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from napari_ome_regions.arrays.reading import ReadOptions, nothing_stored
 from napari_ome_regions.errors import RegionError, TooLargeError
 from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.storage.chunks.fetcher import Urgency
+from napari_ome_regions.storage.loop import Cancel
 from napari_ome_regions.text import format_bytes
 from napari_ome_regions.viewer.canvases import SliceState
 from napari_ome_regions.viewer.figures.parts import DrawnPart, VoxelPart, voxel_part
@@ -65,7 +66,7 @@ class FigurePlan:
             sides = zip(dims.displayed, camera.center[-2:], (height, width), strict=True)
             box = {i - dims.ndim: (at - side * pixel / 2, at + side * pixel / 2) for i, at, side in sides}
         found = (
-            voxel_part(viewer, layer, box, pixel) if has_voxels(layer) else DrawnPart.of(layer, enlargement)
+            voxel_part(viewer, layer, box, pixel) if has_voxels(layer) else DrawnPart.of(viewer, layer, enlargement)
             for layer in viewer.layers
             if layer.visible
         )
@@ -89,6 +90,11 @@ class FigurePlan:
     @property
     def voxel_parts(self) -> list[VoxelPart]:
         return [part for part in self.parts if isinstance(part, VoxelPart)]
+
+    def sharpened(self, cancel: Cancel) -> FigurePlan:
+        """On any thread, as is `read`."""
+        parts = [part.sharpened(cancel) if isinstance(part, DrawnPart) else part for part in self.parts]
+        return replace(self, parts=parts)
 
     def read(self, job: Job, share: float) -> tuple[dict[VoxelPart, Block], list[str]]:
         """The voxels, and a sentence for each image of which none is stored. That is `share` of the job."""

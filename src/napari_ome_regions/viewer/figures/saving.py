@@ -17,6 +17,7 @@ from napari_ome_regions.export.target import check_target, source_paths, staged
 from napari_ome_regions.viewer.figures.drawing import Drawing
 from napari_ome_regions.viewer.figures.plan import FigurePlan
 from napari_ome_regions.viewer.figures.scale_bar import draw_scale_bar, scale_bar
+from napari_ome_regions.viewer.with_meshes import is_meshing, wait_for_meshes
 
 _READING, _DRAWING = 0.6, 0.3
 """Shares of the progress bar. Writing has the rest."""
@@ -35,6 +36,8 @@ def save_figure(
 
     It is as wide a view as the canvas has, and without `height` of the same shape.
     """
+    if is_meshing(viewer):
+        wait_for_meshes(viewer)
     return make_figure(FigurePlan.of(viewer, width, height), target, Job(), lambda step: step(), overwrite=overwrite)
 
 
@@ -49,6 +52,7 @@ def make_figure(
     """On any thread. `on_gui` calls a function on the GUI thread, and returns its result."""
     allowed = functools.partial(_check_figure_target, target, source_paths(plan.pyramids), overwrite=overwrite)
     path = allowed()
+    plan = plan.sharpened(job.cancel)
     blocks, notices = plan.read(job, _READING)
     drawing = on_gui(lambda: Drawing(plan, blocks))
     steps, done = drawing.steps(), 0.0

@@ -19,6 +19,7 @@ from napari_ome_regions.viewer.planes.crosshair import CrosshairLines, screen_si
 from napari_ome_regions.viewer.planes.mirror import can_mirror, is_turned
 from napari_ome_regions.viewer.planes.side import SidePlane
 from napari_ome_regions.viewer.windows import services_of
+from napari_ome_regions.viewer.with_meshes import is_switched_on
 
 _PAUSE_MILLISECONDS = 30
 """Between a change and the side planes' following it, in which the main view draws its frame."""
@@ -95,13 +96,15 @@ class LinkedPlanes:
             self._timer.start(_PAUSE_MILLISECONDS)
             return
         volumes = list(filter(can_mirror, viewer.layers)) if len(space_axes(viewer)) == len(SPACE) else []
-        turned = [layer for layer in volumes if layer.visible and is_turned(layer)]
+        switched_on = [layer for layer in volumes if is_switched_on(viewer, layer)]
+        turned = list(filter(is_turned, switched_on))
         layers = [layer for layer in volumes if layer not in turned]
         self._on_remark(
             "" if volumes else "Open a volume to see it from the side.",
             turned and f"Not shown, as napari cannot cut what is rotated: {', '.join(item.name for item in turned)}.",
         )
-        if not all(side.take_layers(layers, self._on_change) for side in self.sides):
+        visible = [layer for layer in switched_on if layer not in turned]
+        if not all(side.take_layers(layers, visible, self._on_change) for side in self.sides):
             self._timer.start(0)
             return
         if not layers:
@@ -148,6 +151,7 @@ class LinkedPlanes:
         """A click moves the crosshair. A drag pans, and a stroke of the brush is no click."""
         active, start, world = viewer.layers.selection.active, tuple(event.pos), event.position
         is_free = event.button == 1 and not event.modifiers and (active is None or active.mode in ("pan_zoom", "pick"))
+        is_free = is_free and not services_of(viewer).has_click_tool
         yield
         while event.type == "mouse_move":
             is_free = is_free and abs(event.pos[0] - start[0]) + abs(event.pos[1] - start[1]) <= _CLICK_PIXELS

@@ -8,11 +8,14 @@ from typing import Any
 
 import numpy as np
 from napari.layers import Points
+from superqt import ensure_main_thread
 
+from napari_ome_regions.overlay.voxels import journal_behind
 from napari_ome_regions.viewer.copies import copy_options, follow_look, kind_of, make_copy
-from napari_ome_regions.viewer.layers.ours import arrays_of, has_voxels, stream_of
+from napari_ome_regions.viewer.layers.ours import arrays_of, has_voxels, origin_of, stream_of
 
 _NEW_VOXELS = {"set_data", "paint", "labels_update"}
+_EDITED = "edited"
 _POINT_LOOK = ("size", "symbol", "face_color", "border_color", "border_width", "shown")
 
 
@@ -42,8 +45,14 @@ class Mirror:
         if stream := stream_of(self.layer):
             stream.wants_limits = False
         original.events.connect(self._on_event)
+        origin = origin_of(original)
+        self._journal = origin and journal_behind(origin.pyramid)
+        if self._journal:
+            self._journal.changed.connect(self._on_edit)
 
     def close(self) -> None:
+        if self._journal:
+            self._journal.changed.disconnect(self._on_edit)
         self.original.events.disconnect(self._on_event)
 
     @property
@@ -56,6 +65,11 @@ class Mirror:
             self._events.add(event.type)
             self._on_change()
 
+    def _on_edit(self) -> None:
+        """On any thread."""
+        self._events.add(_EDITED)
+        ensure_main_thread(self._on_change)()
+
     def catch_up(self) -> None:
         events, self._events = self._events, set()
         if not events:
@@ -63,7 +77,10 @@ class Mirror:
         if isinstance(self.original, Points) and events - _NEW_VOXELS:
             self._copy_points()
         follow_look(self.original, self.layer, with_colours="colormap" in events)
-        if events & _NEW_VOXELS and self._arrays and not stream_of(self.layer):
+        stream = stream_of(self.layer)
+        if stream and _EDITED in events:
+            stream.stop()  # or a slice that is still coming would keep the parts that it has
+        if _EDITED in events or (events & _NEW_VOXELS and self._arrays and not stream):
             self.layer.refresh(extent=False, thumbnail=False)
 
     def _copy_points(self) -> None:

@@ -45,6 +45,7 @@ class SidePlane(QObject):
         self.axes = ("y", "z", "x")
         """Into the screen, down it and across it."""
         self.mirrors: dict[Any, Mirror] = {}
+        self._visible: list[Any] = []
         self._press: Any = None
         self._centre_at_press = (0.0, 0.0)
         self._is_dragging, self._wheel = False, 0
@@ -54,13 +55,14 @@ class SidePlane(QObject):
     def is_busy(self) -> bool:
         return self._services.is_busy
 
-    def take_layers(self, layers: Sequence[Any], on_change: Callable[[], None]) -> bool:
+    def take_layers(self, layers: Sequence[Any], visible: Sequence[Any], on_change: Callable[[], None]) -> bool:
         """Mirror these, one at a time so that the window stays alive. Says whether it has all that are visible."""
         for original, mirror in list(self.mirrors.items()):
             if original not in layers or mirror.is_outdated:
                 self.mirrors.pop(original).close()
                 self.model.layers.remove(mirror.layer)
-        missing = [layer for layer in layers if layer.visible and layer not in self.mirrors]
+        self._visible = list(visible)
+        missing = [layer for layer in visible if layer not in self.mirrors]
         if missing:
             self.mirrors[missing[0]] = Mirror(missing[0], on_change)
             self.model.add_layer(self.mirrors[missing[0]].layer)
@@ -73,7 +75,7 @@ class SidePlane(QObject):
         """Show the plane through the main viewer's point, at its scale."""
         model, camera, self.axes = self.model, self.model.scene.camera, axes
         for original, mirror in self.mirrors.items():
-            if mirror.layer.visible and not original.visible:
+            if mirror.layer.visible and original not in self._visible:
                 mirror.layer.visible = False
             mirror.catch_up()
         if self.mirrors:
@@ -88,7 +90,7 @@ class SidePlane(QObject):
             state.give_to(model)
         model.theme, model.canvas.background_color_override = viewer.theme, viewer.canvas.background_color
         for original, mirror in self.mirrors.items():
-            if original.visible and not mirror.layer.visible:
+            if original in self._visible and not mirror.layer.visible:
                 mirror.layer.visible = True
 
     def rest(self) -> None:
@@ -103,6 +105,7 @@ class SidePlane(QObject):
 
     def close(self) -> None:
         self.canvas.removeEventFilter(self)
+        self._visible = []
         while self.mirrors:
             self.mirrors.popitem()[1].close()
         close_extra_canvas(self.widget)

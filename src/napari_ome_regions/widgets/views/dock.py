@@ -17,6 +17,7 @@ from napari_ome_regions.viewer.places.table import save_places
 from napari_ome_regions.viewer.windows import services_of
 from napari_ome_regions.widgets.base import Dock, Message, row
 from napari_ome_regions.widgets.parts import Notes, holder_of
+from napari_ome_regions.widgets.progress import Progress
 from napari_ome_regions.widgets.region.files import ask_for_file
 from napari_ome_regions.widgets.views.figure import FigureControls
 from napari_ome_regions.widgets.views.places import PlaceList
@@ -44,6 +45,7 @@ class ViewsDock(Dock):
             "Click or drag in them to move the crosshair, and scroll to go through their slices"
         )
         self.places, self.figure, self.remarks = PlaceList(self.viewer), FigureControls(self), Message()
+        self.progress = Progress(self.status, self._cancel, self.tasks)
         self.splitter = QSplitter(Qt.Orientation.Vertical, childrenCollapsible=False)
         self.splitter.addWidget(self.places)
 
@@ -59,6 +61,7 @@ class ViewsDock(Dock):
         layout.addWidget(slices)
         layout.addWidget(self.splitter, 1)
         layout.addWidget(Notes(self.status, self.remarks, least=0, most=4))
+        layout.addWidget(self.progress)
         layout.addWidget(row(places.mark_button, places.edit_button, places.remove_button, places.export_button))
         layout.addWidget(size)
         self.setMinimumWidth(370)
@@ -148,6 +151,11 @@ class ViewsDock(Dock):
 
     def on_tasks_changed(self) -> None:
         self.figure.follow()
+        self.progress.follow()
+
+    def _cancel(self) -> None:
+        self.tasks.stop_all()
+        self.status.say("Cancelled. Nothing was saved.")
 
     def shut_down(self) -> None:
         super().shut_down()
