@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -81,6 +82,13 @@ def contrast_in(display: Entry) -> tuple[float, float] | None:
         return _limits(display, "contrast_limits")
     except OmeRegionsError:  # `apply_display` says why
         return None
+
+
+def apply_plane(layer: Any, display: Entry) -> None:
+    """Again, as a switch to 3D puts it at the slice."""
+    with contextlib.suppress(OmeRegionsError):  # `apply_display` has said why
+        if "plane" in display and isinstance(layer, Image | Labels):
+            layer.plane = _plane(display, "plane")
 
 
 def apply_display(layer: Any, display: Entry) -> None:

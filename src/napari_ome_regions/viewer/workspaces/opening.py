@@ -9,7 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from napari.layers import Labels
+
 from napari_ome_regions.catalog.sources import Options
+from napari_ome_regions.errors import SourceError
 from napari_ome_regions.formats.entries import Entry
 from napari_ome_regions.storage.loop import Cancel
 from napari_ome_regions.text import without_markup
@@ -22,9 +25,10 @@ from napari_ome_regions.viewer.navigation.world import unwrapped, world_unit
 from napari_ome_regions.viewer.places.collection import places_of
 from napari_ome_regions.viewer.plugin.settings import PLUGIN
 from napari_ome_regions.viewer.streaming.status import notify
-from napari_ome_regions.viewer.workspaces.display import apply_display
+from napari_ome_regions.viewer.with_meshes import switch, wait_for_meshes
+from napari_ome_regions.viewer.workspaces.display import apply_display, apply_plane
 from napari_ome_regions.viewer.workspaces.files import workspace_path
-from napari_ome_regions.viewer.workspaces.layers import SavedLayer, is_shown
+from napari_ome_regions.viewer.workspaces.layers import SavedLayer, SavedMesh, is_shown
 from napari_ome_regions.viewer.workspaces.preparing import PreparedWorkspace, prepare_workspace
 from napari_ome_regions.viewer.workspaces.snapshot import Snapshot, unopened
 
@@ -35,15 +39,17 @@ _MOST_NOTICES = 5
 class Opened:
     path: Path
     layers: tuple[Any, ...]
-    """Its image and labels layers. Meshes follow in the background."""
+    """Its image and labels layers."""
     notices: tuple[str, ...]
     """Each layer that did not open, with the cause, and whatever else was left out."""
 
 
 def open_workspace(viewer: Any, source: str | os.PathLike[str], *, storage_options: Options = None) -> Opened:
     """Restore a `.regions.json` in a viewer. A layer that cannot be opened is named in a notice, and the rest opens."""
-    opened = restore(viewer, preparation(viewer, source, storage_options)(Cancel()))
-    announce(opened)
+    prepared = preparation(viewer, source, storage_options)(Cancel())
+    announce(opened := restore(viewer, prepared))
+    if any(isinstance(saved, SavedMesh) for saved in prepared.layers):
+        wait_for_meshes(viewer)
     return opened
 
 
@@ -86,11 +92,27 @@ class Restoration:
         for saved, layer in prepared.present.items():
             if layer in viewer.layers:
                 self._layers[saved] = layer
-                layer.name, layer.visible = without_markup(saved.name), is_shown(saved)
+                layer.name = without_markup(saved.name)
+                switch(viewer, layer, on=is_shown(saved))
         for saved, layer in self._layers.items():
             apply_display(layer, Entry(saved.display, "display", prepared.notices))
+        # Before the view, as meshes on their way keep napari from reading whole volumes for 3D.
+        for saved in prepared.layers:
+            if isinstance(saved, SavedMesh) and saved not in self._layers:
+                with prepared.naming_failure(saved.name):
+                    self._start_mesh(viewer, saved)
         if prepared.workspace.view and self._layers:
             show_view(viewer, prepared.workspace.view)
+            for saved, layer in self._layers.items():
+                apply_plane(layer, Entry(saved.display, "display", []))
+
+    def _start_mesh(self, viewer: Any, mesh: SavedMesh) -> None:
+        from napari_ome_regions.viewer.meshes.saved import restore_mesh
+
+        named = (layer for saved, layer in self._layers.items() if saved.name == mesh.labels)
+        if not isinstance(labels := next(named, None), Labels):
+            raise SourceError(f"Its labels, {mesh.labels}, are not open.")
+        restore_mesh(viewer, labels, mesh.objects, functools.partial(_on_mesh, viewer, mesh))
 
     def finish(self, viewer: Any) -> Opened:
         """Once all are added."""
@@ -117,6 +139,15 @@ class Restoration:
                 viewer.window.add_plugin_dock_widget(PLUGIN, "Views", tabify=True)
         docks.region = workspace.region or docks.region
         docks.restored.emit(workspace)
+
+
+def _on_mesh(viewer: Any, mesh: SavedMesh, layer: Any) -> None:
+    layer.name, doubts = without_markup(mesh.name), list[str]()
+    apply_display(layer, Entry(mesh.display, "display", doubts))
+    switch(viewer, layer, on=is_shown(mesh))
+    unopened[viewer][:] = [saved for saved in unopened[viewer] if saved is not mesh]
+    if doubts:
+        notify(" ".join(doubts))
 
 
 def _keep_unopened(viewer: Any, layers: list[SavedLayer]) -> None:

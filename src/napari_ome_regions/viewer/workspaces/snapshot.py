@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from napari.layers import Surface
+
 from napari_ome_regions.errors import OmeRegionsError, SourceError, TargetError, TooLargeError
 from napari_ome_regions.formats.workspace.records import MAX_LAYERS, Workspace
 from napari_ome_regions.pyramids.pyramid import Pyramid
@@ -21,9 +23,10 @@ from napari_ome_regions.viewer.navigation.boxes import HELPER, REGION
 from napari_ome_regions.viewer.navigation.views import current_view
 from napari_ome_regions.viewer.navigation.world import unwrapped
 from napari_ome_regions.viewer.places.collection import places_of
+from napari_ome_regions.viewer.with_meshes import is_switched_on
 from napari_ome_regions.viewer.workspaces.colours import image_colours, label_colours
 from napari_ome_regions.viewer.workspaces.display import settings_of
-from napari_ome_regions.viewer.workspaces.layers import SavedLayer, SavedVoxels, layer_fields
+from napari_ome_regions.viewer.workspaces.layers import SavedLayer, SavedMesh, SavedVoxels, layer_fields
 
 unopened: weakref.WeakKeyDictionary[Any, list[SavedLayer]] = weakref.WeakKeyDictionary()
 """For each viewer, the layers of its workspace that did not open. Saving keeps them, as their drive may come back."""
@@ -37,6 +40,7 @@ class LayerSnapshot:
     display: dict[str, Any] = field(default_factory=dict)
     state: LayerState | None = None
     colormap: Any = None
+    mesh: SavedMesh | None = None
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,7 @@ class Snapshot:
             shows_side_planes=docks.shows_side_planes,
             places=places_of(viewer).items,
         )
-        layers = [_layer_snapshot(viewer, layer) for layer in viewer.layers if not layer.metadata.get(HELPER)]
+        layers = [item for layer in viewer.layers if (item := _layer_snapshot(viewer, layer))]
         return cls(layers, tuple(unopened.get(viewer, ())), rest)
 
     @property
@@ -76,18 +80,18 @@ class Snapshot:
         """It goes through the voxels of labels in memory, to see whether they were painted on."""
         unit = common_unit(item.state for item in self.layers if item.state)
         found = Description([], [], [])
-        for item in self.layers:
+        for item in sorted(self.layers, key=lambda item: item.mesh is not None):  # meshes need their labels
             try:
                 if len(found.layers) + len(self.unopened) >= MAX_LAYERS:
                     raise SourceError(f"a workspace holds at most {MAX_LAYERS} layers")
-                if item.state is None:
-                    raise SourceError(f"a workspace cannot hold a {type(item.layer).__name__} layer")
-                saved = _saved_voxels(item, item.state, unit, found.remarks)
+                saved = _saved_voxels(item, item.state, unit, found.remarks) if item.state else _saved_mesh(item, found)
                 saved.content()
             except OmeRegionsError as reason:
                 found.left_out.append(f"{item.name} is left out, as {reason}.")
             else:
                 found.layers.append((item.layer, saved))
+        order = [item.layer for item in self.layers]
+        found.layers.sort(key=lambda pair: order.index(pair[0]))
         return found
 
     def workspace(self, folder: Path | None) -> tuple[Workspace, list[str]]:
@@ -102,11 +106,29 @@ class Snapshot:
         return workspace, [*found.left_out, *found.remarks, *kept]
 
 
-def _layer_snapshot(viewer: Any, layer: Any) -> LayerSnapshot:
+def _layer_snapshot(viewer: Any, layer: Any) -> LayerSnapshot | None:
+    """None for a layer that comes back by itself."""
+    if layer.metadata.get(HELPER):
+        return None
+    if not has_voxels(layer) and not isinstance(layer, Surface):
+        return LayerSnapshot(layer, layer.name)
+    display = {"visible": is_switched_on(viewer, layer), **settings_of(layer)}
     if has_voxels(layer):
-        display = {"visible": bool(layer.visible), **settings_of(layer)}
         return LayerSnapshot(layer, layer.name, display, LayerState.of(layer), layer.colormap)
-    return LayerSnapshot(layer, layer.name)
+    from napari_ome_regions.viewer.meshes.saved import describe_mesh, is_mesh_plane
+
+    found = describe_mesh(layer)
+    mesh = SavedMesh(layer.name, display, found[0].name, found[1]) if found else None
+    return None if is_mesh_plane(layer) else LayerSnapshot(layer, layer.name, mesh=mesh)
+
+
+def _saved_mesh(item: LayerSnapshot, found: Description) -> SavedMesh:
+    if item.mesh is None:
+        kind = type(item.layer).__name__
+        raise SourceError("it is no mesh of labels that are open" if kind == "Surface" else f"it is a {kind} layer")
+    if not any(saved.name == item.mesh.labels for _, saved in found.layers):
+        raise SourceError(f"its labels, {item.mesh.labels}, are left out")
+    return item.mesh
 
 
 def _saved_voxels(item: LayerSnapshot, state: LayerState, unit: str | None, remarks: list[str]) -> SavedVoxels:

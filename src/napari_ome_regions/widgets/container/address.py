@@ -49,7 +49,7 @@ class AddressBox(QWidget):
         self.box.addItems(recent_addresses())
         self.box.setCurrentIndex(-1)
         self.box.lineEdit().setMaxLength(2**22)  # Neuroglancer links are long
-        self.box.lineEdit().setPlaceholderText("Folder, URL or link")
+        self.box.lineEdit().setPlaceholderText("Folder, URL, link or workspace")
         self.box.lineEdit().returnPressed.connect(self._enter)
         self.box.textActivated.connect(self._enter)
         self.open_button, self.browse_button = QPushButton("Open"), QPushButton("Browse…")

@@ -4,23 +4,22 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QApplication, QComboBox, QLineEdit, QPushButton, QTreeWidgetItem, QVBoxLayout
 
 from napari_ome_regions.catalog.container import Container
 from napari_ome_regions.catalog.discovery import Entry
-from napari_ome_regions.catalog.opening import Opening, openorganelle_datasets, prepare, prepare_entry
-from napari_ome_regions.catalog.sharing import SharedLayer, link_to
+from napari_ome_regions.catalog.opening import Opening, open_container, openorganelle_datasets, prepare, prepare_entry
 from napari_ome_regions.errors import AccessDeniedError, OmeRegionsError
+from napari_ome_regions.formats.workspace import names_workspace
 from napari_ome_regions.pyramids.recipe import Kind
 from napari_ome_regions.storage.address import Address
 from napari_ome_regions.viewer.layers.build import LayerData
 from napari_ome_regions.viewer.layers.builder import LayerBuilder
-from napari_ome_regions.viewer.layers.current import LayerState, common_unit, pyramid_of
-from napari_ome_regions.viewer.layers.ours import has_voxels, origin_of, our_layers, stream_of
-from napari_ome_regions.viewer.navigation.world import look_at_pyramid, plane, position, world_unit
+from napari_ome_regions.viewer.layers.ours import origin_of, our_layers, stream_of
+from napari_ome_regions.viewer.navigation.world import look_at_pyramid
 from napari_ome_regions.viewer.plugin.settings import PLUGIN, follow_settings
 from napari_ome_regions.viewer.show import add_layers
 from napari_ome_regions.viewer.tasks import Task
@@ -28,6 +27,12 @@ from napari_ome_regions.widgets.base import Dock, Message, row
 from napari_ome_regions.widgets.container.address import AddressBox
 from napari_ome_regions.widgets.container.entries import EntryTree
 from napari_ome_regions.widgets.container.ground_truth import GroundTruthControls
+from napari_ome_regions.widgets.container.link import link_work
+from napari_ome_regions.widgets.container.workspaces import WorkspaceControls
+from napari_ome_regions.widgets.parts import Notes, keep_room
+
+if TYPE_CHECKING:
+    from napari_ome_regions.viewer.workspaces.opening import Opened
 
 
 class ContainerDock(Dock):
@@ -46,16 +51,23 @@ class ContainerDock(Dock):
         self.kind.addItem("As image", "image")
         self.kind.addItem("As labels", "labels")
         self.kind.setEnabled(False)
-        self.link_button = QPushButton("Copy link", toolTip="A Neuroglancer link to the remote layers and this view")
+        self.link_button = QPushButton(
+            "Copy link", toolTip="A Neuroglancer link to the remote layers, this view and the places"
+        )
         self.ground_truth = GroundTruthControls(self.viewer)
+        self.workspaces = WorkspaceControls(self, lambda: self.address.storage_options, self._on_workspace)
 
+        # All that grows or shrinks lies next to the tree, which gives way, so that no button moves.
         layout = QVBoxLayout(self)
         layout.setSpacing(4)
-        for part in (self.address, self.status, self.cancel_button, self.twin_button, self.search):
+        layout.setContentsMargins(6, 4, 6, 2)
+        for part in (self.address, self.workspaces, self.workspaces.go_on_button, row(self.search, self.twin_button)):
             layout.addWidget(part)
         layout.addWidget(self.tree, 1)
-        for part in (self.details, self.ground_truth, row(self.kind, self.link_button)):
+        layout.addWidget(Notes(self.status, self.details, least=2, most=10))
+        for part in (self.ground_truth, row(self.kind, self.link_button, self.cancel_button)):
             layout.addWidget(part)
+        keep_room(self.cancel_button)
         self.cancel_button.hide()
         self.twin_button.hide()
         self.setMinimumWidth(400)
@@ -77,6 +89,9 @@ class ContainerDock(Dock):
 
     def open(self, source: str | Address) -> None:
         """Show what an address opens at once, and list its container."""
+        if isinstance(source, str) and names_workspace(source):
+            self.workspaces.open(source)
+            return
         builder, options = LayerBuilder(self.viewer), self.address.storage_options
 
         def work(task: Task) -> tuple[Opening, list[LayerData]]:
@@ -87,15 +102,32 @@ class ContainerDock(Dock):
             add_layers(self.viewer, *result)
             if result[0].container:
                 self.browse(result[0].container, *result[0].notices)
+            else:
+                self.status.say(*result[0].notices)
 
         self.status.say("Opening…")
         self.tasks.start("open", work, done)
 
-    def browse(self, container: Container, *notices: str) -> None:
+    def _on_workspace(self, opened: Opened) -> None:
+        self.status.say("The workspace is open.", *opened.notices)
+        self.browse_around(opened)
+
+    def browse_around(self, opened: Opened) -> None:
+        """List the container of a workspace's first layer."""
+        origins = filter(None, map(origin_of, opened.layers))
+        if address := next((origin.pyramid.address for origin in origins if origin.pyramid.format != "edits"), None):
+            options = self.address.storage_options
+            self.tasks.start(
+                "open",
+                lambda task: open_container(address, storage_options=options, cancel=task).whole(task),
+                lambda container: self.browse(container, *opened.notices, remember=False),
+            )
+
+    def browse(self, container: Container, *notices: str, remember: bool = True) -> None:
         """List a container, in the background."""
         self._leave_container()
         self.container = container
-        self.address.remember(container.source)
+        (self.address.remember if remember else self.address.box.setEditText)(container.source)
 
         def work(task: Task) -> tuple[list[Entry], Address | None]:
             found = container.find(on_entry=lambda entry: task.post(lambda: self._on_entry(entry)), cancel=task)
@@ -122,7 +154,7 @@ class ContainerDock(Dock):
         self.tasks.start("find", work, done)
 
     def _leave_container(self) -> None:
-        for name in [name for name in self.tasks.running if name != "open"]:
+        for name in [name for name in self.tasks.running if name not in ("open", "save", "last states")]:
             self.tasks.stop(name)
         self.container, self._kinds, self._twin = None, {}, None
         self.tree.reset_entries()
@@ -284,26 +316,11 @@ class ContainerDock(Dock):
             self._add(path, lambda: self._visit(path) if self.tree.currentItem() is item else None)
 
     def _copy_link(self) -> None:
-        viewer = self.viewer
-        states = [(layer, LayerState.of(layer)) for layer in viewer.layers if has_voxels(layer)]
-        unit = common_unit(state for _, state in states)
-        try:
-            layers = [
-                SharedLayer(
-                    pyramid_of(state, unit),
-                    layer.name,
-                    bool(layer.visible),
-                    None if state.is_labels else (layer.contrast_limits[0], layer.contrast_limits[1]),
-                )
-                for layer, state in states
-            ]
-        except OmeRegionsError as error:
-            self.on_error(error)
-            return
-        view = position(viewer), world_unit(viewer).micrometres / viewer.scene.camera.zoom, plane(viewer)
-
         def done(result: tuple[str, list[str]]) -> None:
             QApplication.clipboard().setText(result[0])
             self.status.say("The link is copied.", *result[1])
 
-        self.tasks.start("link", lambda task: link_to(layers, *view, cancel=task), done)
+        try:
+            self.tasks.start("link", link_work(self.viewer), done)
+        except OmeRegionsError as error:
+            self.on_error(error)

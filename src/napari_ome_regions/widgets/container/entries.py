@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import posixpath
+import re
 from collections.abc import Callable, Mapping
 from typing import get_args
 
 from qtpy.QtCore import QSignalBlocker, Qt
-from qtpy.QtWidgets import QHeaderView, QStyle, QTreeWidget, QTreeWidgetItem
+from qtpy.QtWidgets import QHeaderView, QStyle, QStyledItemDelegate, QTreeWidget, QTreeWidgetItem
 
 from napari_ome_regions.catalog.discovery import Entry, Role
 from napari_ome_regions.findings import Finding
@@ -23,12 +24,31 @@ class _Row(QTreeWidgetItem):
         return natural_order(self.text(0)) < natural_order(other.text(0))
 
 
+class _Lengths(QStyledItemDelegate):
+    """`335.36 × 256 × 256 nm` is drawn as `335×256×256 nm`, which leaves room for the names. Tooltips have it whole."""
+
+    def displayText(self, value: object, locale: object) -> str:
+        return re.sub(r"\d+\.\d+", _shortened, str(value)).replace(" × ", "×")
+
+
+def _shortened(match: re.Match[str]) -> str:
+    number = float(match[0])
+    return f"{number:.2g}" if number < 10 else f"{number:.0f}"
+
+
 class EntryTree(QTreeWidget):
     def __init__(self) -> None:
         super().__init__()
         self.setHeaderLabels(["Name", "Kind", "Voxel", "Extent"])
         self.header().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
+        # The names give way, as their rows have tooltips.
+        self.header().setStretchLastSection(False)
+        self.header().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
         self.header().setResizeContentsPrecision(50)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setTextElideMode(Qt.TextElideMode.ElideMiddle)
+        for column in (2, 3):
+            self.setItemDelegateForColumn(column, _Lengths(self))
         self.setIndentation(12)
         self.setStyleSheet(
             "QTreeView { font-size: 8pt }"
@@ -73,6 +93,8 @@ class EntryTree(QTreeWidget):
             item.setText(1, entry.kind)
             item.setText(2, outline.describe_voxel())
             item.setText(3, format_lengths([float(f"{n:.3g}") for n in entry.region.size.values()], outline.has_units))
+            for column in (2, 3):
+                item.setToolTip(column, item.text(column))
             doubts: list[Finding] = [finding for finding in entry.findings if finding.code not in _ROUTINE]
             if doubts:
                 item.setIcon(0, self.style().standardIcon(QStyle.StandardPixmap.SP_MessageBoxWarning))

@@ -39,10 +39,10 @@ class GroundTruthControls(QWidget):
         self.legend.setSelectionMode(QListWidget.SelectionMode.NoSelection)
         self.legend.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.legend.setStyleSheet("QListWidget::item { margin: 0; padding: 1px; min-height: 14px; background: none }")
-        self.legend.setFixedHeight(84)
+        self.legend.setFixedHeight(66)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
-        for part in (row(self.previous, self.next), row(self.outlines, self.unknown), self.legend):
+        for part in (self.legend, row(self.previous, self.next, self.outlines, self.unknown)):
             layout.addWidget(part)
         self.set_regions({})
 

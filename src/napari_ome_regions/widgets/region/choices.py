@@ -20,6 +20,7 @@ from napari_ome_regions.viewer.layers.choice import RegionChoice
 from napari_ome_regions.viewer.layers.held import Held, held_in
 from napari_ome_regions.viewer.navigation.world import layer_region, visible_region
 from napari_ome_regions.widgets.base import Message, row
+from napari_ome_regions.widgets.parts import Notes
 from napari_ome_regions.widgets.region.bounds import Bounds
 
 ALL_LEVELS = -1
@@ -63,7 +64,7 @@ class Choices(QWidget):
             self.labels,
             self.on_image_grid,
             self.level,
-            self.summary,
+            Notes(self.summary, least=5, most=5),
         ):
             layout.addWidget(getattr(part, "native", part))
         for combo in (self.source, self.level):
