@@ -101,7 +101,11 @@ class Editor:
     def _on_edit(self) -> None:
         if self.edits.history is not self._last:  # and not just the stroke under way
             self._last = self.edits.history
-            ensure_main_thread(lambda: self.changed.emit())()
+            ensure_main_thread(self._on_history)()
+
+    def _on_history(self) -> None:
+        self.said.emit("", False)
+        self.changed.emit()
 
     def _on_mode(self, _: object = None) -> None:
         if self.tool and self.layer.mode != "pan_zoom":
@@ -134,22 +138,10 @@ class Editor:
         except OmeRegionsError as error:
             self.refuse(error)
 
-    def run(self, work: Callable[..., object], done: Callable[[Any], object] | None = None) -> None:
+    def run(self, work: Callable[..., object], done: Callable[[Any], object] = lambda _: None) -> None:
         """In the background. `work` takes the keywords `progress` and `cancel`."""
         self._brush.finish()
-        before = self.edits.history
-
-        def say_what_was_done(_: object) -> None:
-            if self.edits.history is not before:
-                self._say_last()
-
-        def start() -> None:
-            self._tasks.start(_TASK, lambda task: work(progress=task.report, cancel=task), done or say_what_was_done)
-
-        self._at_once(start)
-
-    def _say_last(self) -> None:
-        self.said.emit(f"Done: {self.edits.history[-1]}.", False)
+        self._at_once(lambda: self._tasks.start(_TASK, lambda task: work(progress=task.report, cancel=task), done))
 
     def refuse(self, reason: object) -> None:
         """On the canvas too, as that is where the user is looking."""
@@ -196,7 +188,6 @@ class Editor:
             self.run(act)
         else:
             act()
-            self._say_last()
 
     def _click(self, value: int, event: Any) -> Click:
         voxel = self.target.voxel(self.layer.world_to_data(event.position))

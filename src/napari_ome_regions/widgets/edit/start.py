@@ -42,13 +42,15 @@ class Start(QWidget):
         layout.setSpacing(4)
         for part in (
             row(self.labels, self.edit_button),
-            row(self.image, self.level, self.new_button),
+            row(self.image, self.new_button),
+            self.level,
             self.place,
             self.heading,
             self.earlier,
             row(self.go_on_button, self.open_button, self.discard_button),
         ):
             layout.addWidget(part)
+        self.edit_button.min_width = self.new_button.min_width = 90
         self.place.say(f"Each edit is saved at once, in {edits_home()}")
         self.heading.say("Earlier work:")
         self.image.currentIndexChanged.connect(self._list_levels)

@@ -28,6 +28,7 @@ class Tools(QWidget):
         self.folder = QElidingLabel(plain(folder), toolTip=f"Each edit is saved at once, in {without_markup(folder)}")
         self.folder.setTextFormat(Qt.TextFormat.PlainText)
         self.folder.setElideMode(Qt.TextElideMode.ElideLeft)
+        self.folder.setStyleSheet("padding: 0")  # which it does not reckon with
         self.buttons = {tool.name: _button(tool.name, tool.key, tool.tooltip) for tool in TOOLS}
         for tool, button in zip(TOOLS, self.buttons.values(), strict=True):
             button.setCheckable(True)
