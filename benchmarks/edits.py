@@ -158,7 +158,7 @@ def correct(base, labels, folder):
 
 def in_process(part, base, labels, folder):
     with tempfile.TemporaryDirectory() as home:
-        own = {name: f"{home}/{name}" for name in ("OME_REGIONS_CACHE_DIR", "NAPARI_CONFIG", "XDG_STATE_HOME", "XDG_DATA_HOME")}
+        own = {name: f"{home}/{name}.yaml" for name in ("OME_REGIONS_CACHE_DIR", "NAPARI_CONFIG", "XDG_STATE_HOME", "XDG_DATA_HOME")}
         command = [sys.executable, __file__, "--part", part, base, labels, str(folder)]
         return json.loads(subprocess.check_output(command, env=os.environ | own).splitlines()[-1])
 

@@ -273,6 +273,22 @@ def test_nothing_is_painted_against_a_stand_in_or_stripes(qtbot, viewer, store, 
     assert "has not loaded" in hand.dock.status.text()
 
 
+def test_the_middle_can_be_painted_while_the_rim_is_still_coming(qtbot, viewer, store, serve):
+    server, go_on = serve(store.parent), threading.Event()
+    hand = begin(qtbot, viewer, f"{server.url}/cell.zarr")
+    server.fault = lambda request: (go_on.wait(20) and None) if request.path.endswith("ids/s0/0/0/0") else None
+    omr.set_cache_bytes(0)
+    omr.set_cache_bytes(None)
+    omr.set_disk_cache_bytes(0)
+    click_slider(qtbot, viewer, 0.1)
+    qtbot.waitUntil(lambda: hand.shown_at(55, 80) == 0)
+    qtbot.wait(300)
+    hand.choose("paint")
+    hand.drag((55, 70), (55, 90))
+    assert (hand.history, hand.shown_at(55, 80), hand.shown_at(5, 5)) == (["Paint 256"], 256, None)
+    go_on.set()
+
+
 def test_a_long_split_shows_progress_keeps_other_edits_out_and_can_be_cancelled(qtbot, viewer, store, serve):
     server, go_on = serve(store.parent), threading.Event()
     hand = begin(qtbot, viewer, f"{server.url}/cell.zarr")

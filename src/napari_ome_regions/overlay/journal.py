@@ -35,7 +35,7 @@ class Journal:
 
     def __init__(self, folder: Path, header: Header) -> None:
         self.folder, self.header = folder, header
-        self.state = State(())
+        self.state = State((), header.dtype)
         self.undone: Sequence[Action] = ()
         """What can be redone, the next one first."""
         self.draft: State | None = None
@@ -75,7 +75,7 @@ class Journal:
                     at = sum(len(log.framed(record)) for record in records[:number])
                     raise log.damaged(self._path, number, at, str(error)) from None
                 used.update(action.ids, *(piece.ids for piece in action.pieces))
-            self.state, self.undone, self.used_ids = State(done), undone[::-1], used
+            self.state, self.undone, self.used_ids = State(done, self.header.dtype), undone[::-1], used
             self._end, self._stamp, self.is_cut_short = end, (len(content), stamp[1]), end < len(content)
         self.changed.emit(self)
 
@@ -91,7 +91,7 @@ class Journal:
             self.used_ids.update(action.ids, *(piece.ids for piece in action.pieces))
             if action.kind == NEW_ID:
                 return
-            self.state, self.undone = State(done), undone[::-1]
+            self.state, self.undone = State(done, self.header.dtype, self.state), undone[::-1]
         self.changed.emit(self)
 
     def _cut_off_unfinished(self) -> None:
@@ -99,7 +99,7 @@ class Journal:
         self.is_cut_short = False
 
     def show_draft(self, pieces: Sequence[Piece]) -> None:
-        self.draft = State([Action("paint", pieces=pieces)])
+        self.draft = State([Action("paint", pieces=pieces)], self.header.dtype)
         self.changed.emit(self)
 
     @contextlib.contextmanager

@@ -9,18 +9,23 @@ from typing import Any
 import numpy as np
 
 from napari_ome_regions.arrays.changing import Changing
-from napari_ome_regions.arrays.picks import Block, Selection
+from napari_ome_regions.arrays.picks import Block, Selection, indexes_of
 from napari_ome_regions.arrays.reading import ReadOptions
 from napari_ome_regions.arrays.voxels import Derived, Voxels
 from napari_ome_regions.geometry.grid import OUTSIDE, Grid
 from napari_ome_regions.overlay.folder import FORMAT
 from napari_ome_regions.overlay.header import Header
 from napari_ome_regions.overlay.journal import Journal
-from napari_ome_regions.overlay.state import Sampling, State
+from napari_ome_regions.overlay.painting import Sampling
+from napari_ome_regions.overlay.state import State
 from napari_ome_regions.pyramids.level import Level
 from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.pyramids.recipe import Recipe, Source
 from napari_ome_regions.storage.address import parse_address
+from napari_ome_regions.storage.cache import Cache
+
+_under_drafts: Cache[Block] = Cache(2**26)
+"""The view is read again at every move of the brush."""
 
 
 class Blank(Voxels):
@@ -41,7 +46,7 @@ class Edited(Derived):
         self.state, self._sampling, self.dtype = state, sampling, dtype
 
     def read(self, selection: Selection, options: ReadOptions) -> Block:
-        block = self.state.renamed(self.base.read(selection, options), self.dtype)
+        block = self.state.renaming.applied_to(self.base.read(selection, options), self.dtype)
         self.state.paint(block, selection, self._sampling)
         return block
 
@@ -66,9 +71,13 @@ class BeingEdited(Changing):
 
     def read(self, selection: Selection, options: ReadOptions) -> Block:
         draft = self.journal.draft  # first, as it is dropped only after it has joined the state
-        block = self.now(narrow=False).read(selection, options)
-        if draft:
-            draft.paint(block, selection, self._sampling)
+        edited = self.now(narrow=False)
+        if draft is None:
+            return edited.read(selection, options)
+        key = edited, *(indexes_of(pick).tobytes() for pick in selection)
+        if (under := _under_drafts.get(key)) is None:
+            _under_drafts.put(key, under := edited.read(selection, options), under.nbytes)
+        draft.paint(block := under.copy(), selection, self._sampling)
         return block
 
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 import numpy as np
-from qtpy.QtCore import QTimer
+from qtpy.QtCore import QObject, Qt, QTimer, Signal
 
 from napari_ome_regions.arrays.reading import ReadOptions
 from napari_ome_regions.edits.stroke import Patch, Stroke, clipped, dab, polygon
@@ -41,6 +41,12 @@ class Owner(Protocol):
     def redo(self) -> None: ...
 
 
+class _BeforeNextFrame(QObject):
+    """A timer would fire only after Qt has drawn the brush's cursor, which is a whole frame later."""
+
+    called = Signal()
+
+
 class Brush:
     def __init__(self, target: Target, owner: Owner) -> None:
         self._target, self._owner, self._layer, self._edits = target, owner, target.layer, target.edits
@@ -48,8 +54,9 @@ class Brush:
         self._depth = 0
         """Of `block_history` within itself."""
         self._mode, self._last_object = self._layer.mode, self._layer.selected_label
-        self._soon, self._pause = QTimer(singleShot=True), QTimer(singleShot=True, interval=_PAUSE_MS)
-        self._soon.timeout.connect(self._show)
+        self._is_shown, self._later = True, _BeforeNextFrame()
+        self._later.called.connect(self._show, Qt.ConnectionType.QueuedConnection)
+        self._pause = QTimer(singleShot=True, interval=_PAUSE_MS)
         self._pause.timeout.connect(self.finish)
         events = self._layer.events
         self._connections = [
@@ -183,16 +190,17 @@ class Brush:
                 mask = mask & (self._read(box) == covered)
             self._stroke = self._stroke or Stroke(len(box), axes, labels.dtype)
             self._stroke.add(box, mask, value)
-            if not self._soon.isActive():  # one move of the mouse is many dabs
-                self._soon.start(0)
+            if self._is_shown:  # one move of the mouse is many dabs
+                self._is_shown = False
+                self._later.called.emit()
 
     def _show(self) -> None:
+        self._is_shown = True
         if self._stroke:
             self._edits.journal.show_draft(self._stroke.pieces())
 
     def finish(self, *, by_hand: bool = True) -> None:
         """Make an action of the stroke that is under way. If that fails, it leaves the canvas too."""
-        self._soon.stop()
         self._pause.stop()
         stroke, self._stroke = self._stroke, None
         if stroke:
