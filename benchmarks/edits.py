@@ -158,7 +158,10 @@ def correct(base, labels, folder):
 
 def in_process(part, base, labels, folder):
     with tempfile.TemporaryDirectory() as home:
-        own = {name: f"{home}/{name}.yaml" for name in ("OME_REGIONS_CACHE_DIR", "NAPARI_CONFIG", "XDG_STATE_HOME", "XDG_DATA_HOME")}
+        own = {
+            name: f"{home}/{name}.yaml"
+            for name in ("OME_REGIONS_CACHE_DIR", "NAPARI_CONFIG", "XDG_STATE_HOME", "XDG_DATA_HOME")
+        }
         command = [sys.executable, __file__, "--part", part, base, labels, str(folder)]
         return json.loads(subprocess.check_output(command, env=os.environ | own).splitlines()[-1])
 
@@ -174,7 +177,9 @@ def run(folder, labels="small-ids", runs=1, parts=("reopen", "correct", "browse"
             rounds = []
             for _ in range(runs):
                 copy = shutil.copytree(edits, tempfile.mkdtemp(dir=scratch), dirs_exist_ok=True)
-                rounds.append([in_process(part, base, labels, at) for at in ([copy] if part == "correct" else [copy, "-"])])
+                rounds.append(
+                    [in_process(part, base, labels, at) for at in ([copy] if part == "correct" else [copy, "-"])]
+                )
             for name in rounds[0][0]:
                 times = [statistics.median(figures[name] for figures in case) for case in zip(*rounds, strict=True)]
                 cells = [f"{1000 * seconds:.0f} ms" for seconds in times]

@@ -286,6 +286,7 @@ def test_the_middle_can_be_painted_while_the_rim_is_still_coming(qtbot, viewer, 
     hand.choose("paint")
     hand.drag((55, 70), (55, 90))
     assert (hand.history, hand.shown_at(55, 80), hand.shown_at(5, 5)) == (["Paint 256"], 256, None)
+    assert canvas_text(viewer) == "Loading…"
     go_on.set()
 
 

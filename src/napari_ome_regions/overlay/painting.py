@@ -97,7 +97,9 @@ class Painting:
         """Where the pieces begin and end on a level, with a row for each axis."""
         if sampling.token not in self._edges:
             starts, shapes = self.boxes.reshape(len(self.pieces), 2, -1).transpose(1, 2, 0)
-            first, end = (np.array(list(map(np.searchsorted, sampling.centres, at))) for at in (starts, starts + shapes))
+            first, end = (
+                np.array(list(map(np.searchsorted, sampling.centres, at))) for at in (starts, starts + shapes)
+            )
             self._edges[sampling.token] = first, end
         return self._edges[sampling.token]
 

@@ -23,7 +23,9 @@ class State:
     def __init__(self, actions: Sequence[Action], dtype: np.dtype[Any], beside: State | None = None) -> None:
         self.actions, self._dtype, self._token = tuple(actions), dtype, uuid.uuid4().hex
         shared = min(len(self.actions), len(beside.actions)) if beside else 0
-        renaming, painting = (beside.renaming, beside._painting) if beside else (Renaming.empty(dtype), Painting.empty(dtype))
+        renaming, painting = (
+            (beside.renaming, beside._painting) if beside else (Renaming.empty(dtype), Painting.empty(dtype))
+        )
         self.renaming: Renaming = renaming.continued(shared, self.actions[shared:])
         self._painting: Painting = painting.continued(shared, self.actions[shared:])
 

@@ -13,11 +13,12 @@ from types import FrameType
 
 _PLUGIN = "napari_ome_regions"
 _PLUMBING = ("npe2.", "napari.", "vispy.", "superqt.", "magicgui.", "app_model.", "in_n_out.", "psygnal.", "pydantic.")
-_OURS = (f"{_PLUGIN}.viewer.", f"{_PLUGIN}.widgets.")
+_OURS = tuple(f"{_PLUGIN}.{room}." for room in ("viewer", "widgets", "edits", "overlay"))
 _CALLED_BY_QT = (
     *("napari._qt.", "vispy.app.", "superqt.", "magicgui.backends.", "app_model.backends."),
     *(f"{_PLUGIN}.widgets.", f"{_PLUGIN}.viewer.tasks", f"{_PLUGIN}.viewer.streaming.streamer"),
     *(f"{_PLUGIN}.viewer.planes.", f"{_PLUGIN}.viewer.places.markers", f"{_PLUGIN}.viewer.places.dialog"),
+    f"{_PLUGIN}.viewer.editing.",
 )
 _EVENT_LOOP = "napari._qt.qt_event_loop"
 
