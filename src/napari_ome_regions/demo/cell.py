@@ -18,6 +18,9 @@ Field = NDArray[np.float32]
 Point = tuple[float, float, float]
 
 MEMBRANE = 0.022
+_CISTERN = 0.075
+_HOSTS = {1: 0.012, 2: 0.02, 5: 0.016, 9: 0.012, 14: 0.02, 17: 0.05, 23: 0.016}
+"""The mitochondria that have a sheet of ER beside them, by their numbers, and its gap."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,19 @@ class Body:
         return (1 - radius) * (radius + 1e-6) / slope, along
 
 
+@dataclass(frozen=True, kw_only=True)
+class Cistern(Body):
+    """A sheet of ER that follows `host` at a `gap`, within a ball."""
+
+    host: Body
+    gap: float
+
+    def depth(self, z: Field, y: Field, x: Field) -> tuple[Field, Field]:
+        in_ball, along = super().depth(z, y, x)
+        outside = -self.host.depth(z, y, x)[0] - np.float32(self.gap)
+        return np.minimum(in_ball, np.minimum(outside, np.float32(_CISTERN) - outside)), along
+
+
 CELL = Body("cell", (1.34, 3.35, 4.88), (1.9, 3.0, 4.55), 0.06)
 NUCLEUS = Body("nuc", (1.34, 3.3, 3.55), (1.05, 1.4, 1.75), -0.3)
 _BRIDGE = Body("", (1.37, 4.66, 4.92), (0.08, 0.08, 0.36), 1.86)
@@ -79,7 +95,15 @@ def organelles() -> tuple[Body, ...]:
                 if _is_free(body, bodies):
                     bodies.append(body)
                     break
-    return tuple(bodies)
+    mitochondria = [body for body in bodies if body.kind == "mito"]
+    return (*bodies, *(_cistern(mitochondria[number - 1], gap) for number, gap in _HOSTS.items()))
+
+
+def _cistern(host: Body, gap: float) -> Cistern:
+    """On the side away from the nucleus."""
+    (z, y, x), across = host.centre, host.radii[1] * np.array([np.cos(host.angle), -np.sin(host.angle)])
+    across *= np.sign(across @ np.subtract((y, x), NUCLEUS.centre[1:]))
+    return Cistern("er", (z, y + across[0], x + across[1]), (0.2, 0.3, 0.3), host=host, gap=gap)
 
 
 def _is_free(body: Body, others: list[Body]) -> bool:
@@ -139,6 +163,25 @@ def predict(grid: Grid) -> NDArray[np.uint16]:
     ids[(_BRIDGE.depth(z, y, x)[0] > 0) & (ids == 0) | (ids == 28)] = 21  # a false merge
     ids[organelles()[2].depth(z, y, x)[0] > 0] = last + 2  # a lipid droplet, as a false object
     return ids
+
+
+def reticulum(classes: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """The ER, with a number for each connected sheet."""
+    from scipy import ndimage
+
+    mask = (classes == CLASS_IDS["er_mem"]) | (classes == CLASS_IDS["er_lum"])
+    return np.asarray(ndimage.label(mask, np.ones((3, 3, 3)), np.uint8)[0])
+
+
+def probabilities(inside: NDArray[np.bool_]) -> NDArray[np.uint8]:
+    """What a network might give for a mask: soft edges that pass 128 at its surface, and a few false specks."""
+    soft = inside * np.uint8(240)
+    random = np.random.default_rng(5)
+    for z, y, x in random.integers(np.array(inside.shape) // 4, np.array(inside.shape) * 3 // 4, (12, 3)).tolist():
+        soft[z : z + 3, y : y + 3, x : x + 3] = 240
+    for axis in range(3):
+        soft = (soft >> 1) + (np.roll(soft, 1, axis) >> 2) + (np.roll(soft, -1, axis) >> 2)
+    return soft + np.uint8(8) * (soft > 0)
 
 
 _GREYS = {"ecs": 222, "cyto": 165, "nucpl": 176, "hchrom": 108, "nucleo": 78, "mito_lum": 112, "ld_lum": 62}

@@ -29,7 +29,8 @@ CROPS = {
     "crop3": Region(z=(1.0, 1.7), y=(3.9, 5.1), x=(6.0, 7.4)),
 }
 
-_EDITION = 2
+_NOT_SHOWN = ("segmentations/cell", "segmentations/er", "segmentations/mito_pred")
+_EDITION = 3
 """Raise it when the cell changes, so that cached copies are made again."""
 
 
@@ -48,9 +49,10 @@ def demo_path() -> Path:
 
 
 def demo_opening() -> Opening:
-    """The EM with all its labels on it."""
+    """The EM with its labels on it, but for those that would crowd or cover the others."""
     container = open_container(demo_path())
-    image, *labels = (container.open(entry.path) for entry in container.find())
+    paths = [entry.path for entry in container.find() if not entry.path.endswith(_NOT_SHOWN)]
+    image, *labels = map(container.open, paths)
     return Opening(container, (replace(image, name=image.dataset), *labels), more=True)
 
 
@@ -58,11 +60,16 @@ def write_demo(path: Path) -> None:
     recon = zarr.create_group(path, zarr_format=2, attributes={"description": "A synthetic cell."}).create_group(
         "recon-1"
     )
-    _write(recon, "em/fibsem-uint8", cell.micrograph(cell.draw(EM)[0]), EM, 4, labels=False)
+    classes, mitochondria = cell.draw(EM)
+    _write(recon, "em/fibsem-uint8", cell.micrograph(classes), EM, 4, labels=False)
 
     predictions = "labels/inference/segmentations"
     halved = EM.halved((0, 1, 2))
     _write(recon, f"{predictions}/mito", cell.predict(halved), halved, 3)
+    _write(recon, f"{predictions}/mito_pred", cell.probabilities(mitochondria != 0), EM, 4, labels=False)
+    _write(recon, f"{predictions}/er", cell.reticulum(classes), EM, 4)
+    inside = halve(classes, (0, 1, 2), labels=True) != CLASS_IDS["ecs"]
+    _write(recon, f"{predictions}/cell", inside.astype(np.uint8), halved, 3)
     coarse = EM.rescaled((16,) * 3, [-(-size // 16) for size in EM.shape])
     parts = [CLASS_IDS[name] for name in ("ne_mem", "ne_lum", "hchrom", "nucpl", "nucleo")]
     _write(recon, f"{predictions}/nuc", np.isin(cell.draw(coarse)[0], parts).astype(np.uint8), coarse, 2)
