@@ -35,6 +35,14 @@ def _halved(grid: Grid) -> Grid:
     return grid.halved(_halving_axes(grid))
 
 
+def coarser_grids(grid: Grid, side: int = _SMALLEST_SIDE) -> list[Grid]:
+    """The levels to make below `grid`, until one is at most `side` voxels long."""
+    grids = [grid]
+    while max(grids[-1].space_shape) > side:
+        grids.append(_halved(grids[-1]))
+    return grids[1:]
+
+
 def _level_counts(image: Pyramid) -> tuple[int, int]:
     """How many of the source's levels are copied, and how many levels there are with those made from the last."""
     grids = [image.grid]
@@ -43,9 +51,7 @@ def _level_counts(image: Pyramid) -> tuple[int, int]:
             break
         grids.append(level.grid)
     copied = len(grids)
-    while max(grids[-1].space_shape) > _SMALLEST_SIDE * (1 if copied == 1 else 2):
-        grids.append(_halved(grids[-1]))
-    return copied, len(grids)
+    return copied, copied + len(coarser_grids(grids[-1], _SMALLEST_SIDE * (1 if copied == 1 else 2)))
 
 
 def check_ome_zarr(parts: Sequence[Pyramid]) -> list[str]:

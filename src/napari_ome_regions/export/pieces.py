@@ -28,7 +28,7 @@ def blocks_meeting(edges: Sequence[int], span: range) -> list[range]:
     return list(itertools.starmap(range, itertools.pairwise(edges[first : last + 1])))
 
 
-def _place(box: Sequence[range], within: Sequence[range]) -> tuple[slice, ...]:
+def place_in(box: Sequence[range], within: Sequence[range]) -> tuple[slice, ...]:
     """Where, in a block of `within`, the voxels lie that it shares with `box`."""
     return tuple(
         slice(max(span.start - outer.start, 0), min(span.stop, outer.stop) - outer.start)
@@ -50,7 +50,7 @@ class Pieces(BoxVoxels):
 
         codec = Zstd(1)
         pieces = itertools.product(*map(blocks_meeting, self._pieces, file))
-        packed = [codec.encode(np.ascontiguousarray(block[_place(piece, file)], self.dtype)) for piece in pieces]
+        packed = [codec.encode(np.ascontiguousarray(block[place_in(piece, file)], self.dtype)) for piece in pieces]
         table = np.cumsum([(len(packed) + 1) * _OFFSET.itemsize, *map(len, packed)], dtype=_OFFSET)
         with self._path(file).open("wb") as out:
             out.writelines([table.tobytes(), *packed])
@@ -71,5 +71,5 @@ class Pieces(BoxVoxels):
                     stored.seek(start)
                     piece = [spans[n] for spans, n in zip(held, index, strict=True)]
                     values = np.frombuffer(codec.decode(stored.read(stop - start)), self.dtype)
-                    out[_place(piece, box)] = values.reshape(list(map(len, piece)))[_place(box, piece)]
+                    out[place_in(piece, box)] = values.reshape(list(map(len, piece)))[place_in(box, piece)]
         return out

@@ -1,0 +1,1 @@
+"""A mask or a prediction as one id per connected object."""
