@@ -251,6 +251,7 @@ def test_the_table_shows_an_object_whole_and_another_row_goes_there_in_3d(qtbot,
 
     type_into(qtbot, region.choices.bounds.spins["x"][0], 0.4)  # which cuts the first ball
     press(qtbot, viewer, region.measure_button)
+    assert region.table.view.y() < 100
     click_row(qtbot, viewer, region.table.view, 0)
     press(qtbot, viewer, region.table.to_mesh)
     shows(7)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from magicgui.widgets import FloatSpinBox, Label, PushButton
 from qtpy.QtCore import QAbstractTableModel, QModelIndex, Qt
-from qtpy.QtWidgets import QAbstractItemView, QSizePolicy, QTableView, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QAbstractItemView, QTableView, QVBoxLayout, QWidget
 
 from napari_ome_regions.errors import RegionError
 from napari_ome_regions.objects.measure import Measurements
@@ -64,7 +64,6 @@ class MeasurementTable(QWidget):
         self.view.verticalHeader().hide()
         self.view.verticalHeader().setDefaultSectionSize(20)
         self.view.setMinimumHeight(140)
-        self.view.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Ignored)
         self.to_region = PushButton(text="Set region", tooltip="To the selected object, and this margin around it")
         self.to_mesh = PushButton(text="Mesh", tooltip="See the selected object whole, in 3D")
         self.margin = FloatSpinBox(value=0.1, min=0, max=1e6, step=0.1, name="margin")
