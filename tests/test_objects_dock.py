@@ -14,6 +14,7 @@ from qtpy.QtWidgets import QAbstractButton, QMessageBox
 
 import napari_ome_regions as omr
 from napari_ome_regions.viewer.meshes import saved
+from napari_ome_regions.viewer.windows import services_of
 
 WIDE = 2**63 + 12
 BALLS = {7: ((0.3, 0.4, 0.35), 0.16), WIDE: ((0.3, 0.55, 0.75), 0.12), 9: ((0.5, 0.2, 1.1), 0.09)}
@@ -288,8 +289,9 @@ def test_naparis_3d_button_shows_the_slice_as_a_plane_and_objects_can_be_clicked
 
 def test_3d_clears_the_classes_that_fill_a_crop_until_2d_is_back(qtbot, viewer, cell):
     _, crop = open_in(qtbot, viewer, cell / stores.CROPS / "crop2")
-    viewer.dims.ndisplay = 3
+    own, viewer.dims.ndisplay = crop.colormap, 3
     assert not picture(viewer, crop)[0].any()
+    assert services_of(viewer).volumes.own_colormap(crop) is own
     viewer.dims.ndisplay = 2
     assert picture(viewer, crop)[0].any()
 

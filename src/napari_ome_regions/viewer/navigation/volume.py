@@ -117,6 +117,11 @@ class VolumeLooks:
         viewer.dims.events.ndisplay.connect(self._on_ndisplay, position="first")
         viewer.layers.events.inserted.connect(self._follow_ndisplay)
 
+    def own_colormap(self, layer: Any) -> Any:
+        """That which the layer has in 2D."""
+        own, given = self._colormaps.get(layer, (None, None))
+        return own if layer.colormap is given else layer.colormap
+
     def _on_ndisplay(self, _: object = None) -> None:
         self._follow_ndisplay()
         if (viewer := self._viewer()) and viewer.dims.ndisplay == 3:
