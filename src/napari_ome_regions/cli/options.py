@@ -70,9 +70,9 @@ def region_from(options: argparse.Namespace) -> Region:
     return Region(**spans).grow(options.margin)
 
 
-def labels_from(options: argparse.Namespace) -> Pyramid:
-    """The one label pyramid that the source stands for."""
-    opening = prepare(options.source, voxel_size=options.voxel_size)
+def labels_from(options: argparse.Namespace, source: str | None = None) -> Pyramid:
+    """The one label pyramid that `source` stands for, or else the command's own source."""
+    opening = prepare(source or options.source, voxel_size=options.voxel_size)
     candidates = [pyramid for pyramid in opening.pyramids if pyramid.is_labels] or opening.pyramids
     if len(candidates) > 1:
         raise SourceError(

@@ -1,0 +1,1 @@
+"""The centre lines of objects: their length and their branches."""
