@@ -39,4 +39,7 @@ class Redrawing:
         for layer, stream, journal in self._edited_layers():
             if journal is changed:
                 stream.stop()  # a slice that is still coming holds pixels from before
-                self._streamer.redraw(layer, kept_level=journal.draft is None)
+                if journal.draft:
+                    layer.refresh(extent=False, thumbnail=False)
+                else:
+                    self._streamer.redraw(layer, kept_level=True)
