@@ -25,10 +25,12 @@ from .export.save import Saved, save
 from .findings import Finding
 from .geometry.region import Region
 from .geometry.registration import Registration
+from .objects.components.saving import SavedComponents, components
 from .objects.measure import Measurements, measure
 from .objects.meshes.files import save_meshes
 from .objects.meshes.mesh import mesh
 from .objects.meshes.surface import Mesh
+from .objects.totals import Totals
 from .pyramids.level import Level
 from .pyramids.placement import register
 from .pyramids.pyramid import Pyramid
@@ -66,12 +68,15 @@ __all__ = [
     "RegionError",
     "Registration",
     "Saved",
+    "SavedComponents",
     "SourceError",
     "TargetError",
     "TargetExistsError",
     "TooLargeError",
+    "Totals",
     "Voxel",
     "annotate",
+    "components",
     "convert",
     "edit",
     "load",

@@ -6,7 +6,7 @@ import numpy as np
 import psutil
 
 from napari_ome_regions.storage.cache import Cache
-from napari_ome_regions.storage.chunks.palette import expanded, paletted
+from napari_ome_regions.storage.chunks.palette import Paletted, expanded, paletted
 from napari_ome_regions.storage.chunks.source import ABSENT, Chunk, ChunkSource, ChunkStart, Held, Index, down_to
 
 
@@ -49,8 +49,10 @@ def oldest_cached(sources: Sequence[ChunkSource]) -> dict[str, dict[Index, Chunk
     return found
 
 
-def for_cache(chunk: Chunk) -> tuple[Held, int]:
+def for_cache(chunk: Held) -> tuple[Held, int]:
     """In the least room that can still be sliced quickly, and that room."""
+    if isinstance(chunk, Paletted):
+        return chunk, chunk.nbytes
     chunk, size = compact(chunk)
     if size and (packed := paletted(chunk)):
         return packed, packed.nbytes
