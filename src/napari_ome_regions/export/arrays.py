@@ -61,6 +61,8 @@ class _Writer:
         import google_crc32c
         from numcodecs import Zstd
 
+        if not any(block.strides) and _is_blank(np.array(block.flat[:1]), self.layout.fill):
+            return
         chunks, codec = self.layout.chunks, Zstd(_ZSTD_LEVEL)
         first = [span.start // size for span, size in zip(box, chunks, strict=True)]
         packed = {}

@@ -53,13 +53,15 @@ class PieceFiles:
     def blocks_meeting(self, box: Sequence[range]) -> Iterator[Box]:
         return itertools.product(*map(blocks_meeting, self.edges, box))
 
-    def _write(self, box: Box, kind: str, dtype: type, starts: Keys, stops: Keys, pieces: NDArray[Any]) -> None:
+    def _write(
+        self, box: Box, kind: str, dtype: type[np.integer], starts: Keys, stops: Keys, pieces: NDArray[Any]
+    ) -> None:
         from numcodecs import Zstd
 
         rows = np.stack([np.diff(starts, prepend=0), stops - starts, pieces], dtype=dtype)
         (self.folder / f"{self.number_of(box)}.{kind}").write_bytes(Zstd(1).encode(rows) if rows.size else b"")
 
-    def _read(self, box: Box, kind: str, dtype: type) -> tuple[Keys, Keys, NDArray[Any]]:
+    def _read(self, box: Box, kind: str, dtype: type[np.integer]) -> tuple[Keys, Keys, NDArray[Any]]:
         from numcodecs import Zstd
 
         packed = (self.folder / f"{self.number_of(box)}.{kind}").read_bytes()
@@ -136,11 +138,14 @@ class Numbered(BoxVoxels):
         self.shape, self.dtype = files.whole.shape, ids.dtype
 
     def read_box(self, box: Sequence[range], options: ReadOptions) -> Block:
-        out = np.zeros([len(span) for span in box], self.dtype)
-        for block in self._files.blocks_meeting(box):
+        shape = [len(span) for span in box]
+        blocks = [block for block in self._files.blocks_meeting(box) if self._stored[self._files.number_of(block)]]
+        if not blocks:  # only a writer reads these voxels, and skips such a block at a glance
+            return np.broadcast_to(self.dtype.type(0), shape)
+        out = np.zeros(shape, self.dtype)
+        for block in blocks:
             options.cancel.check()
-            if self._stored[self._files.number_of(block)]:
-                out[place_in(block, box)] = self._painted(block)[place_in(box, block)]
+            out[place_in(block, box)] = self._painted(block)[place_in(box, block)]
         return out
 
     def _painted(self, block: Box) -> Block:

@@ -28,7 +28,8 @@ from napari_ome_regions.formats.display import Legend
 from napari_ome_regions.geometry.region import Region
 from napari_ome_regions.objects.components.foreground import Foreground
 from napari_ome_regions.objects.components.lattice import Lattice, groups
-from napari_ome_regions.objects.components.pieces import Found, Numbered, PieceFiles, joins
+from napari_ome_regions.objects.components.pieces import NOTHING, Found, Numbered, PieceFiles, joins
+from napari_ome_regions.objects.uniform import is_uniform, sparing
 from napari_ome_regions.pyramids.level import Level
 from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.storage.loop import Cancel
@@ -82,7 +83,7 @@ def components(
     cancel = cancel or Cancel()
     is_unchanged = functools.partial(is_export, cancel=cancel)
     allowed = functools.partial(check_target, target, source_paths([source]), is_unchanged, overwrite=overwrite)
-    path, voxels = allowed(), part.levels[0].voxels
+    path, voxels = allowed(), sparing(part.levels[0].voxels)
 
     def stage(start: float, stop: float, total: float) -> Job:
         return Job(progress and (lambda share: progress(start + share * (stop - start))), cancel, scheduler, total)
@@ -135,6 +136,8 @@ def _fewest_voxels(part: Pyramid, volume: float) -> int:
 def _label_block(
     files: PieceFiles, foreground: Foreground, box: Box, block: Block, cancel: Cancel
 ) -> tuple[Found, set[float]]:
+    if is_uniform(block) and not any(np.any(found) for found in foreground.masks(block.flat[:1])):
+        return NOTHING, set()
     mask, unknown = foreground.masks(block)
     values = foreground.mask_values(block, mask)
     return files.add(box, mask, unknown), values

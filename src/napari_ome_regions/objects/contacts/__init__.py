@@ -1,0 +1,1 @@
+"""Where the objects of two label pyramids come close."""
