@@ -7,13 +7,15 @@ import numpy as np
 import pytest
 import stores
 import zarr
-from gui import LEFT, canvas_text, canvas_widget, click, click_slider, dock, open_in, press, save_as, settle
+from gui import LEFT, canvas_text, canvas_widget, click, click_slider, dock, open_in, picture, press, save_as, settle
 from labelled import LABELS, at_centres, grids_of, voxels
+from napari.settings import get_settings
 from qtpy.QtCore import QPoint, Qt
 from qtpy.QtWidgets import QFileDialog, QMessageBox
 
 import napari_ome_regions as omr
 from napari_ome_regions.overlay.folder import edits_home
+from napari_ome_regions.viewer import open_workspace, save_workspace
 from napari_ome_regions.viewer.navigation.world import go_to, show_plane
 
 SHIFT, CONTROL = Qt.KeyboardModifier.ShiftModifier, Qt.KeyboardModifier.ControlModifier
@@ -217,6 +219,45 @@ def test_each_tool_has_a_key_and_works_by_clicks(qtbot, viewer, hand):
     for _ in range(4):
         hand.press("Undo")
     np.testing.assert_array_equal(hand.on_disk(), IDS)
+
+
+def test_with_async_slicing_strokes_and_clicks_work_too(qtbot, viewer, hand):
+    get_settings().experimental.async_ = True
+    hand.choose("paint")
+    hand.drag((55, 20), (55, 60), (55, 100))
+    settle(qtbot, viewer)
+    assert hand.shown_at(55, 80) == 256
+    hand.press("Merge")
+    hand.click((25, 70), (55, 80))
+    assert (hand.history, hand.shown_at(55, 80)) == (["Paint 256", "Merge 256 into 4"], 4)
+
+
+@pytest.mark.parametrize("dtype", ["u2", "u8"])
+def test_a_new_id_is_visible_on_labels_with_colours_of_their_own(qtbot, viewer, tmp_path, dtype):
+    legend = {"image-label": {"colors": [{"label-value": 3, "rgba": [255, 0, 0, 255]}]}}
+    levels = [(IDS.astype(dtype), [10] * 3, [0] * 3)]
+    hand = begin(qtbot, viewer, stores.write_pyramid(tmp_path / "ids.zarr", levels, extra=legend))
+    hand.choose("paint", 9)
+    hand.click((55, 80))
+    assert hand.on_disk()[34, 55, 80] == hand.layer.selected_label > 65535
+    pixels, (down, across) = picture(viewer)
+    red, painted = (
+        pixels[np.searchsorted(down, y), np.searchsorted(across, x)] for y, x in ((0.25, 0.25), (0.55, 0.8))
+    )
+    assert red[0] > 100 > 5 > red[1]
+    assert painted.max() > 50
+
+
+def test_edited_labels_come_back_with_a_workspace(qtbot, viewer, hand, tmp_path):
+    hand.press("Delete")
+    hand.click((25, 25))
+    save_workspace(viewer, tmp_path / "work.regions.json")
+    viewer.layers.clear()
+    open_workspace(viewer, tmp_path / "work.regions.json")
+    settle(qtbot, viewer)
+    np.testing.assert_array_equal(viewer.layers["ids (edits)"].data[0], np.where(IDS == 3, 0, IDS))
+    hand.press(hand.dock.start.edit_button)
+    assert hand.history == ["Delete 3"]
 
 
 def test_fill_between_joins_two_painted_slices_and_the_history_goes_back_to_each(qtbot, viewer, hand):

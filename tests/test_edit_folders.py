@@ -1,6 +1,9 @@
 """An edits folder under kills, full disks, second writers, moves and damage."""
 
+import contextlib
+import functools
 import json
+import operator
 import shutil
 import signal
 import subprocess
@@ -8,13 +11,19 @@ import sys
 import time
 from pathlib import Path
 
+import numcodecs
 import numpy as np
 import pytest
 import stores
 import zarr
+from hypothesis import given
+from hypothesis import strategies as st
 from labelled import LABELS, Model, patches, random_action, voxels, write_labels
+from test_untrusted import fuzz
 
 import napari_ome_regions as omr
+from napari_ome_regions.overlay.log import framed
+from napari_ome_regions.overlay.voxels import journal_behind
 
 TESTS = Path(__file__).parent
 DATA = patches()
@@ -301,6 +310,47 @@ def test_a_header_that_cannot_be_right_is_named(project, change, message):
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
     with pytest.raises(omr.OmeRegionsError, match=message):
         omr.open_pyramid(project / "ids.edits")
+
+
+JUNK = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers(-3, 70)
+    | st.integers()
+    | st.floats()
+    | st.sampled_from(["merge", "undo", "x"]),
+    lambda inner: st.lists(inner, max_size=4),
+)
+
+
+def places_in(value, path=()):
+    yield path
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
+        yield from places_in(item, (*path, key))
+
+
+@fuzz
+@given(st.data())
+def test_a_folder_with_any_value_anywhere_opens_or_gives_our_error(tmp_path_factory, data):
+    folder = tmp_path_factory.mktemp("fuzzed") / "new.edits"
+    folder.mkdir()
+    marks = bytes(numcodecs.Zstd().encode(bytes([1, 0])))
+    record = {
+        "kind": "paint",
+        "ids": [1],
+        "voxel": [0, 0, 0],
+        "time": 0,
+        "pieces": [[[1, 1, 1], [1, 1, 2], [5], len(marks)]],
+    }
+    documents = [json.loads((TESTS / "fixtures/edits-1/new.edits/edits.json").read_text()), record]
+    *path, key = data.draw(st.sampled_from([path for path in places_in(documents) if len(path) > 1]))
+    functools.reduce(operator.getitem, path, documents)[key] = data.draw(JUNK)
+    (folder / "edits.json").write_text(json.dumps(documents[0]))
+    (folder / "actions.bin").write_bytes(framed((json.dumps(record).encode(), marks)))
+    with contextlib.suppress(omr.OmeRegionsError):
+        labels = omr.prepare(folder).chosen()
+        assert np.asarray(labels.levels[0].data[:4, :6, :8]).dtype.kind in "iu"
+        assert all(str(action) for action in journal_behind(labels).state.actions)
 
 
 def test_a_folder_without_its_actions_is_not_taken_for_an_empty_one(project):
