@@ -26,6 +26,8 @@ from .findings import Finding
 from .geometry.region import Region
 from .geometry.registration import Registration
 from .objects.components.saving import SavedComponents, components
+from .objects.contacts.finding import contacts
+from .objects.contacts.table import Contacts
 from .objects.measure import Measurements, measure
 from .objects.meshes.files import save_meshes
 from .objects.meshes.mesh import mesh
@@ -47,6 +49,7 @@ __all__ = [
     "AccessDeniedError",
     "Cancel",
     "CancelledError",
+    "Contacts",
     "Container",
     "CorruptDataError",
     "CropPlan",
@@ -77,6 +80,7 @@ __all__ = [
     "Voxel",
     "annotate",
     "components",
+    "contacts",
     "convert",
     "edit",
     "load",

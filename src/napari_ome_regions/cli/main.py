@@ -13,7 +13,7 @@ import sys
 from collections.abc import Sequence
 
 from napari_ome_regions.arrays.interrupts import handle_stop_signals, interrupt
-from napari_ome_regions.cli import cache, components, convert, crop, info, ls, measure, mesh, view
+from napari_ome_regions.cli import cache, components, contacts, convert, crop, info, ls, measure, mesh, view
 from napari_ome_regions.cli.options import add_voxel_size
 from napari_ome_regions.errors import NothingStoredError, OmeRegionsError, TargetExistsError
 from napari_ome_regions.text import plain
@@ -28,7 +28,7 @@ _HINTS: dict[type[OmeRegionsError], str] = {
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="ome-regions",
-        description="View, list, cut, measure and mesh OME-Zarr and N5. A SOURCE is a path, URL or link.",
+        description="View, list, cut, measure and mesh volume EM. A SOURCE is a path, URL or link.",
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -38,7 +38,7 @@ def make_parser() -> argparse.ArgumentParser:
     add_voxel_size(command)
     command.set_defaults(run=view.view)
 
-    for module in (ls, info, crop, measure, components, mesh, convert, cache):
+    for module in (ls, info, crop, measure, contacts, components, mesh, convert, cache):
         module.add_command(commands)
     return parser
 
