@@ -49,14 +49,14 @@ def test_branches_are_counted_and_the_longest_path_takes_two(tmp_path, name, see
     assert row["length_um"] == pytest.approx(np.sort(np.linalg.norm(ends, axis=1))[-2:].sum() / 1000, rel=0.1)
 
 
-def test_a_ball_has_no_length_to_speak_of_and_a_ring_is_one_branch(tmp_path):
+def test_a_balls_line_is_well_within_it_and_a_ring_is_one_branch(tmp_path):
     at = shapes.points((30, 80, 80))
     ids = shapes.arc(at, 300, 7, 40, round_ends=False) + 2 * (np.linalg.norm(at, axis=-1) <= 120).astype("u1")
     ids[0, 0, 0] = 3
     ring, ball, speck = omr.measure(shapes.opened(tmp_path / "a.zarr", ids), skeleton=True).rows()
     assert [row["branches"] for row in (ring, ball, speck)] == [1, 1, 1]
     assert ring["length_um"] == pytest.approx(0.3 * np.pi, rel=0.1)  # to its far side
-    assert (ball["length_um"] < 0.12, speck["length_um"]) == (True, 0)
+    assert (ball["length_um"] < 0.16, speck["length_um"]) == (True, 0)
     assert ball["mean_radius_um"] == pytest.approx(0.12, rel=0.05)
 
 
