@@ -7,9 +7,9 @@ import sys
 
 from napari_ome_regions.arrays.jobs import Job
 from napari_ome_regions.cli.common import progress_bar, remark
-from napari_ome_regions.cli.mesh import _index
 from napari_ome_regions.cli.options import (
     Commands,
+    add_index,
     add_level,
     add_region,
     add_voxel_size,
@@ -34,7 +34,7 @@ def add_command(commands: Commands) -> None:
     add_region(command)
     add_level(command)
     command.add_argument("--second-level", metavar="N", help="of B (default: 0, or the one that matches --level)")
-    command.add_argument("--index", type=_index, action="append", default=[], metavar="AXIS=N", help="as in t=3")
+    add_index(command)
     add_voxel_size(command)
     command.set_defaults(run=run)
 

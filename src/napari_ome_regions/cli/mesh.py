@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from napari_ome_regions.cli.common import progress_bar, remark, say
-from napari_ome_regions.cli.options import Commands, add_region, add_voxel_size, labels_from, region_from
+from napari_ome_regions.cli.options import Commands, add_index, add_region, add_voxel_size, labels_from, region_from
 from napari_ome_regions.export.target import source_paths
 from napari_ome_regions.objects.meshes.files import ID_FIELD, check_mesh_target, save_meshes
 from napari_ome_regions.objects.meshes.mesh import TRIANGLES, mesh
@@ -19,13 +19,6 @@ def _point(text: str) -> tuple[float, float, float]:
     return z, y, x
 
 
-def _index(text: str) -> tuple[str, int]:
-    axis, _, number = text.partition("=")
-    if not number.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not AXIS=N, such as t=3")
-    return axis, int(number)
-
-
 def add_command(commands: Commands) -> None:
     command = commands.add_parser("mesh", help="save the surfaces of objects as OBJ, STL or PLY")
     command.add_argument("source", metavar="LABELS")
@@ -35,9 +28,7 @@ def add_command(commands: Commands) -> None:
     which.add_argument("--point", type=_point, metavar="Z,Y,X", help="the object at this place, in µm")
     command.add_argument("--level", metavar="N", help="by number or name (default: the finest within --triangles)")
     command.add_argument("--triangles", type=int, metavar="N", help=f"the most for one object (default: {TRIANGLES})")
-    command.add_argument(
-        "--index", type=_index, action="append", default=[], metavar="AXIS=N", help="a time point or channel: t=3"
-    )
+    add_index(command)
     command.add_argument("--no-smooth", action="store_true", help="keep the steps of the voxels")
     command.add_argument("--overwrite", action="store_true", help="replace a file that exists")
     add_region(command)

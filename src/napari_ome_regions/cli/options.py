@@ -85,3 +85,16 @@ def labels_from(options: argparse.Namespace, source: str | None = None) -> Pyram
             f"{candidates[0].name} is an image. Add the path of its labels, which `ome-regions ls` lists."
         )
     return as_labels(candidates[0])
+
+
+def _index(text: str) -> tuple[str, int]:
+    axis, _, number = text.partition("=")
+    if not number.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not AXIS=N, such as t=3")
+    return axis, int(number)
+
+
+def add_index(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--index", type=_index, action="append", default=[], metavar="AXIS=N", help="a time point or channel: t=3"
+    )
