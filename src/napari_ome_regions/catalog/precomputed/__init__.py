@@ -1,0 +1,1 @@
+"""Reading precomputed volumes: where the format meets the store."""
