@@ -13,6 +13,8 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 import napari_ome_regions as omr
+from napari_ome_regions.arrays import jobs
+from napari_ome_regions.arrays.chunked import ChunkedVoxels
 from napari_ome_regions.arrays.voxels import ArrayVoxels
 from napari_ome_regions.formats.display import Legend
 from napari_ome_regions.geometry.grid import Axis, Grid
@@ -205,6 +207,7 @@ def test_the_same_labels_on_both_sides(tmp_path):
         assert pairs_of(table) == [(1, 2), (2, 1), (2, 3), (3, 2)]
         assert table.columns["gap_um"].tolist() == [0.016, 0.016, 0, 0]
     assert (4, 4) in pairs_of(contacts(labels, stored(tmp_path / "b.zarr", data)))
+    assert (4, 4) in pairs_of(contacts(labels, labels.moved([0.008] * 3, [0.012] * 3)))
     assert (4, 4) in pairs_of(contacts(labels.with_data(data), labels.with_data(data.copy())))
 
 
@@ -274,6 +277,35 @@ def test_a_broken_chunk_is_an_error(tmp_path):
     (tmp_path / "b.zarr/s0/1/1/1").write_bytes(b"broken")
     with pytest.raises(omr.ReadError):
         contacts(in_memory(patches()), second)
+
+
+def test_blocks_of_absent_or_uniform_chunks_are_not_put_together(tmp_path, monkeypatch):
+    cell, inside = np.ones((96, 16, 16), np.uint8), np.zeros((96, 16, 16), np.uint8)
+    inside[2:5, 4:8, 4:8] = 7
+    first, second = stored(tmp_path / "a.zarr", inside, chunks=16), stored(tmp_path / "b.zarr", cell, chunks=16)
+    expected = contacts(in_memory(inside), in_memory(cell))
+    reads, read = [], ChunkedVoxels.read
+    monkeypatch.setattr(ChunkedVoxels, "read", lambda *arguments: reads.append(arguments) or read(*arguments))
+    monkeypatch.setattr(finding, "_BLOCK_VOXELS", 16**3)
+    assert_identical(contacts(first, second), expected)
+    assert (len(reads), pairs_of(expected)) == (1, [(7, 1)])
+    ones = stored(tmp_path / "c.zarr", (96, 16, 16), chunks=16, fill_value=1)
+    assert_identical(contacts(first, ones), expected)
+
+
+def test_a_remote_chunk_is_fetched_about_once(tmp_path, serve, monkeypatch):
+    for n in (1, 2):
+        data = np.zeros((96,) * 3, np.uint8)
+        data[n::16, 3::16, 3::16] = n
+        stored(tmp_path / f"{n}.zarr", data, chunks=16)
+    server = serve(tmp_path)
+    omr.set_disk_cache_bytes(0)
+    first, second = (omr.open_pyramid(f"{server.url}/{n}.zarr") for n in (1, 2))
+    monkeypatch.setattr(finding, "_BLOCK_VOXELS", 32**3)
+    monkeypatch.setattr(jobs, "_WORKERS", 1)
+    before = len(server.log)
+    assert pairs_of(contacts(first, second)) == [(1, 2)]
+    assert len(server.log) - before < 1.1 * 2 * 6**3
 
 
 def test_sites_are_saved_and_no_level_loses_one(tmp_path):

@@ -14,6 +14,7 @@ import numpy as np
 from napari_ome_regions.arrays.blocks import blocks_between, grown_edges, memory_budget, stored_edges
 from napari_ome_regions.arrays.jobs import Box, Job, Progress
 from napari_ome_regions.arrays.unchanged import sources_unchanged
+from napari_ome_regions.arrays.voxels import Voxels
 from napari_ome_regions.errors import RegionError, TooLargeError
 from napari_ome_regions.geometry.region import Region
 from napari_ome_regions.geometry.registration import level_for
@@ -25,7 +26,7 @@ from napari_ome_regions.objects.contacts.sides import Side, frame_of
 from napari_ome_regions.objects.contacts.table import Contacts, columns_of
 from napari_ome_regions.objects.space import space_only
 from napari_ome_regions.pyramids.pyramid import Pyramid
-from napari_ome_regions.pyramids.recipe import AsKind, Crop, FitToImage, OnGridsOf, WithVoxelSize
+from napari_ome_regions.pyramids.recipe import AsKind, Crop, FitToImage, Loaded, OnGridsOf, Replaced, WithVoxelSize
 from napari_ome_regions.storage.chunks.borders import BorderChunks
 from napari_ome_regions.storage.loop import Cancel
 from napari_ome_regions.text import format_bytes
@@ -72,12 +73,10 @@ def contacts(
     read = [part.levels[0].voxels, _near(search)]
     with sources_unchanged(read, job.cancel), tempfile.TemporaryDirectory() as scratch:
         borders = BorderChunks(Path(scratch), may_forget=np.finfo(float).max)
-        found = [item for block in job.map(search, boxes, 1, borders) for item in block]
-    pairs, numbers = merged([no_pairs(whole.dtype, partner.dtype), *(item.pairs for item in found)])
+        found = list(filter(None, job.map(search, boxes, 1, borders)))
+    pairs, (_, *numbers) = merged([no_pairs(whole.dtype, partner.dtype), *(item.pairs for item in found)])
     columns = columns_of(pairs, whole, search.lines.unit)
-    ends = np.cumsum([len(item.pairs.gap) for item in found], dtype=np.intp)
-    each = np.split(columns["site"][numbers], ends)
-    marked = [(item.marks, own) for item, own in zip(found, each, strict=False) if item.marks] if sites else None
+    marked = [(item.marks, columns["site"][own]) for item, own in zip(found, numbers, strict=True)] if sites else None
     return Contacts(columns, part, partner, distance, tuple(notices), marked)
 
 
@@ -89,13 +88,15 @@ def _volume(labels: Pyramid, level: int | str, index: Mapping[str, int], region:
 
 
 def _have_the_same_ids(first: Pyramid, second: Pyramid) -> bool:
-    """Whether they are the same labels, be they opened twice or cut differently."""
-    if first.levels[0].voxels is second.levels[0].voxels:
+    """Whether they are the same labels, be they opened twice or cut differently. Moved ones are others."""
+    own, other = (labels.levels[0].voxels for labels in (first, second))
+    if getattr(own, "array", own) is getattr(other, "array", other) and first.region == second.region:
         return True
     harmless = (AsKind, Crop, FitToImage, OnGridsOf, WithVoxelSize)
     steps = [[step for step in labels.recipe.steps if not isinstance(step, harmless)] for labels in (first, second)]
-    is_stored = all(labels.levels[0].voxels.touched_bytes for labels in (first, second))
-    return is_stored and first.address is not None and first.address == second.address and steps[0] == steps[1]
+    if first.address is None or any(isinstance(step, Loaded | Replaced) for step in steps[0]):
+        return False
+    return first.address == second.address and steps[0] == steps[1]
 
 
 def coarse_notices(distance: float, *labels: Pyramid) -> list[str]:
@@ -125,7 +126,7 @@ def _all_corners(side: Side) -> Box:
     return tuple(range(span.start, span.stop + 1) for span in side.region)
 
 
-def _near(search: Search) -> Any:
+def _near(search: Search) -> Voxels:
     """The voxels of the second volume that may be read."""
     corners = search.second.corners_near(search.first, _all_corners(search.first), search.reach)
     return search.second.voxels.view([range(max(span.start - 1, 0), max(span.stop - 1, 0)) for span in corners])
@@ -142,17 +143,14 @@ def _blocks(search: Search, partner: str) -> list[Box]:
         inner = [span.start + edge + rim for edge in along[1:-1]]
         edges.append([span.start, *(edge for edge in inner if edge < span.stop), span.stop + 1])
     boxes = list(blocks_between(edges))
-    voxels = max(math.prod(map(len, second.corners_near(first, box, search.reach))) for box in _samples(boxes))
+    samples = boxes[:: max(1, len(boxes) // 101)]
+    voxels = max(math.prod(map(len, second.corners_near(first, box, search.reach))) for box in samples)
     if (nbytes := voxels * (second.voxels.dtype.itemsize + 1)) * _BLOCKS_IN_MEMORY > memory_budget():
         raise TooLargeError(
             f"A distance of {search.distance:g} µm needs {format_bytes(nbytes)} of {partner} around each block. "
             "Choose a coarser level, or a smaller distance: it is in µm, so 30 nm is 0.03."
         )
     return boxes
-
-
-def _samples(boxes: list[Box]) -> list[Box]:
-    return boxes[:: max(1, len(boxes) // 101)]
 
 
 def _edges(side: Side, limit: int) -> list[list[int]]:

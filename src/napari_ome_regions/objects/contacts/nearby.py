@@ -71,17 +71,30 @@ def nearest(first: Cells, second: Cells, side: Side, reach: float, same: bool) -
 
     tree = KDTree(rows(second.points, ranks), 32, compact_nodes=False, balanced_tree=False)
     shift = _OFF_THE_LATTICE * side.size.min()
+    lows, highs = _bounds(second.points, ranks, len(ids))
     for which, partners in _candidates(first.points, second.points, ranks, len(ids), 1.01 * reach):
+        points = first.points.take(which, axis=1) + shift
+        # A query that finds nothing costs the most, and the partner's bounding box rules out many.
+        beyond = points - np.clip(points, lows.take(partners, axis=1), highs.take(partners, axis=1))
+        kept = lengths(beyond) <= 1.01 * reach
         if same:
-            differ = first.ids[which] != ids[partners]
-            which, partners = which[differ], partners[differ]
-        found = tree.query(rows(first.points.take(which, axis=1) + shift, partners), distance_upper_bound=reach)[1]
+            kept &= first.ids[which] != ids[partners]
+        which = which[kept]
+        found = tree.query(rows(points.compress(kept, axis=1), partners[kept]), distance_upper_bound=reach)[1]
         yield which[found < tree.n], found[found < tree.n]
 
 
 def _ranked(ids: Block) -> tuple[Block, Indexes]:
     distinct = np.unique(ids[group_starts(ids)])
     return distinct, np.searchsorted(distinct, ids)
+
+
+def _bounds(points: Points, ranks: Indexes, count: int) -> tuple[Points, Points]:
+    lows, highs = np.full((3, count), np.inf), np.full((3, count), -np.inf)
+    for along, low, high in zip(points, lows, highs, strict=True):
+        np.minimum.at(low, ranks, along)
+        np.maximum.at(high, ranks, along)
+    return lows, highs
 
 
 def _candidates(

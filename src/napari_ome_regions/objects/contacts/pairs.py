@@ -35,8 +35,8 @@ def no_pairs(first: np.dtype[Any], second: np.dtype[Any]) -> Pairs:
     return Pairs(*ids, np.empty(0), np.empty((3, 0)), counts, counts, voxels, voxels, voxels, np.empty(0, bool))
 
 
-def merged(pieces: Sequence[Pairs]) -> tuple[Pairs, Indexes]:
-    """One entry for each pair, in order, and for each entry of `pieces` the number of its pair."""
+def merged(pieces: Sequence[Pairs]) -> tuple[Pairs, list[Indexes]]:
+    """One entry for each pair, in order, and for each of `pieces` the numbers that its entries now have."""
     rows = Pairs(*(np.concatenate(column, axis=-1) for column in zip(*pieces, strict=True)))
     order = np.lexsort((rows.second, rows.first))
     starts = group_starts(rows.first[order], rows.second[order])
@@ -51,7 +51,7 @@ def merged(pieces: Sequence[Pairs]) -> tuple[Pairs, Indexes]:
     best = np.flatnonzero(rows.gap == gap[numbers])
     best = best[np.lexsort((*rows.closest[::-1, best], numbers[best]))]
     best = best[group_starts(numbers[best])]
-    return Pairs(
+    pairs = Pairs(
         rows.first[best],
         rows.second[best],
         gap,
@@ -62,4 +62,5 @@ def merged(pieces: Sequence[Pairs]) -> tuple[Pairs, Indexes]:
         reduced(np.minimum, rows.lows),
         reduced(np.maximum, rows.highs),
         reduced(np.logical_or, rows.is_cut),
-    ), numbers
+    )
+    return pairs, np.split(numbers, np.cumsum([len(piece.gap) for piece in pieces])[:-1])

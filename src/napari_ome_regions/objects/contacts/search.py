@@ -27,7 +27,7 @@ from napari_ome_regions.objects.contacts.cells import (
 )
 from napari_ome_regions.objects.contacts.pairs import Pairs, merged
 from napari_ome_regions.objects.contacts.sides import Held, Indexes, Points, Side, mapped
-from napari_ome_regions.objects.contacts.sites import Marks, marks_of
+from napari_ome_regions.objects.contacts.sites import Marks, marks_of, nearest_marks
 from napari_ome_regions.objects.intercepts import lines_for
 from napari_ome_regions.storage.loop import Cancel
 
@@ -44,7 +44,8 @@ _OUTWARD /= np.maximum(np.linalg.norm(_OUTWARD, axis=0), 0.5)
 
 class Found(NamedTuple):
     pairs: Pairs
-    marks: Marks | None
+    marks: bytes
+    """Packed. Empty if no sites were asked for."""
 
 
 class _Close(NamedTuple):
@@ -68,14 +69,21 @@ class Search:
         self.reach = distance + 1.001 * sum(math.hypot(*sorted(side.size)[1:]) / 2 for side in (first, second))
         """How far apart two points can be whose patches of surface are within the distance."""
 
-    def __call__(self, corners: Box, options: ReadOptions) -> list[Found]:
+    def __call__(self, corners: Box, options: ReadOptions) -> Found | None:
         if not all(theirs := self.second.corners_near(self.first, corners, self.reach)):
-            return []
+            return None
         if (first := self.first.read(corners, rim_for(self.lines), options)) is None:
-            return []
+            return None
         if (second := self.second.read(theirs, (0, 0, 0), options)) is None:
-            return []
-        return [self._summed(close) for close in self._within(first, second, corners, options.cancel) if len(close.gap)]
+            return None
+        found = [
+            self._summed(close) for close in self._within(first, second, corners, options.cancel) if len(close.gap)
+        ]
+        if not found:
+            return None
+        pairs, numbers = merged([some for some, _ in found])
+        marks = [some.renumbered(own) for (_, some), own in zip(found, numbers, strict=True) if some]
+        return Found(pairs, nearest_marks(marks).packed() if marks else b"")
 
     def _within(self, first: Held, second: Held, corners: Box, cancel: Cancel) -> Iterator[_Close]:
         cancel.check()
@@ -162,15 +170,15 @@ class Search:
         for others, ids, middles, _, voxels in self._crossings(partners, self.second, first, box):
             yield _without_gap(ids, others, middles, voxels)
 
-    def _summed(self, close: _Close) -> Found:
+    def _summed(self, close: _Close) -> tuple[Pairs, Marks | None]:
         lows, highs = (close.corners + bounds.take(close.voxels, axis=1) for bounds in (_LOWEST, _HIGHEST))
         places = np.ones(len(close.gap), np.int64)
-        pairs, numbers = merged([Pairs(*close[:5], places, lows + highs, lows, highs, close.is_cut)])
+        pairs, (numbers,) = merged([Pairs(*close[:5], places, lows + highs, lows, highs, close.is_cut)])
         if not self._sites:
-            return Found(pairs, None)
+            return pairs, None
         which, bits = np.nonzero(HAS[close.voxels])
         voxels = close.corners.take(which, axis=1) + (VOXELS - 1).take(bits, axis=1)
-        return Found(pairs, marks_of(voxels, self.first.region, (close.gap / self.reach)[which], numbers[which]))
+        return pairs, marks_of(voxels, self.first.region, (close.gap / self.reach)[which], numbers[which])
 
 
 def _is_ahead(solid: Bytes, vectors: Points) -> NDArray[np.bool_]:

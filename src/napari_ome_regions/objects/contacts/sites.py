@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,29 +22,47 @@ from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.pyramids.recipe import Replaced
 from napari_ome_regions.storage.loop import Cancel
 
-Marks = bytes
-"""Three rows, compressed: each voxel's step from the last in the flattened region, its gap's grade, and its pair."""
-
 _GRADES = 32
 
 
-def _best(keys: Indexes, grades: NDArray[Any], values: NDArray[Any]) -> tuple[Indexes, NDArray[Any], NDArray[Any]]:
-    """Each key once, in order, with its lowest grade, and of those the lowest value."""
+class Marks(NamedTuple):
+    """Voxels, by their places in a flattened array, with the grade of their gap and the number of their pair."""
+
+    keys: Indexes
+    grades: NDArray[np.uint8]
+    pairs: NDArray[Any]
+
+    def renumbered(self, numbers: NDArray[Any]) -> Marks:
+        return self._replace(pairs=numbers[self.pairs])
+
+    def packed(self) -> bytes:
+        from numcodecs import Zstd
+
+        return bytes(Zstd(1).encode(np.stack([np.diff(self.keys, prepend=0), *self[1:]], dtype=np.int64)))
+
+
+def _unpacked(packed: bytes) -> Marks:
+    from numcodecs import Zstd
+
+    steps, grades, pairs = np.frombuffer(Zstd().decode(packed), np.int64).reshape(3, -1)
+    return Marks(np.cumsum(steps), grades.astype(np.uint8), pairs)
+
+
+def nearest_marks(pieces: Iterable[Marks]) -> Marks:
+    """Each voxel once, in order. One that is near several partners goes to the nearest, and else to the first."""
+    keys, grades, pairs = map(np.concatenate, zip(*pieces, strict=True))
     order = np.argsort(keys, kind="stable")
-    keys, count = keys[order], int(values.max(initial=0)) + 1
+    keys, count = keys[order], int(pairs.max(initial=0)) + 1
     starts = group_starts(keys)
-    grades, values = np.divmod(np.minimum.reduceat((grades.astype(np.int64) * count + values)[order], starts), count)
-    return keys[starts], grades, values
+    best = np.minimum.reduceat((grades.astype(np.int64) * count + pairs.astype(np.int64))[order], starts)
+    return Marks(keys[starts], (best // count).astype(np.uint8), (best % count).astype(pairs.dtype))
 
 
 def marks_of(voxels: Indexes, region: Box, shares: Points, pairs: Indexes) -> Marks:
-    """`shares` are the gaps, from 0 to 1. A voxel near several partners goes to the nearest."""
-    from numcodecs import Zstd
-
+    """`shares` are the gaps, from 0 to 1."""
     inner = tuple(at - span.start for at, span in zip(voxels, region, strict=True))
     keys = np.asarray(np.ravel_multi_index(inner, [len(span) for span in region]))
-    keys, grades, pairs = _best(keys, (shares * _GRADES).astype(np.uint8), pairs)
-    return bytes(Zstd(1).encode(np.stack([np.diff(keys, prepend=0), grades, pairs], dtype=np.int64)))
+    return nearest_marks([Marks(keys, (shares * _GRADES).astype(np.uint8), pairs)])
 
 
 class Listed(Voxels):
@@ -66,26 +84,23 @@ class Listed(Voxels):
 
 
 def sites_pyramid(
-    part: Pyramid, name: str, marked: Iterable[tuple[Marks, Block]], dtype: Any, cancel: Cancel
+    part: Pyramid, name: str, marked: Iterable[tuple[bytes, Block]], dtype: np.dtype[Any], cancel: Cancel
 ) -> Pyramid:
-    """On the grid of `part`. With each of the marks come the site numbers of its pairs.
+    """On the grid of `part`, from each block's packed marks and the site numbers of its pairs.
 
     A coarser voxel shows a site if any voxel in it does, as sites are too thin to be sampled.
     """
-    from numcodecs import Zstd
-
-    pieces: list[Sequence[NDArray[Any]]] = [(np.empty(0, np.intp), np.empty(0, np.uint8), np.empty(0, dtype))]
-    for marks, numbers in marked:
+    pieces = [Marks(np.empty(0, np.intp), np.empty(0, np.uint8), np.empty(0, dtype))]
+    for packed, numbers in marked:
         cancel.check()
-        steps, grades, pairs = np.frombuffer(Zstd().decode(marks), np.int64).reshape(3, -1)
-        pieces.append((np.cumsum(steps), grades.astype(np.uint8), numbers[pairs]))
-    keys, grades, values = map(np.concatenate, zip(*pieces, strict=True))
-    levels: list[Level] = []
-    for grid in (part.grid, *coarser_grids(part.grid)):
+        pieces.append(_unpacked(packed).renumbered(numbers))
+    marks = nearest_marks(pieces)
+    del pieces
+    levels = [Level("s0", part.grid, Listed(part.grid.shape, marks.keys, marks.pairs))]
+    for grid in coarser_grids(part.grid):
         cancel.check()
-        if levels:
-            factors = np.rint(np.divide(grid.scale, levels[-1].scale)).astype(np.intp)[:, None]
-            keys = np.ravel_multi_index(tuple(np.unravel_index(keys, levels[-1].shape) // factors), grid.shape)
-        keys, grades, values = _best(keys, grades, values)
-        levels.append(Level(f"s{len(levels)}", grid, Listed(grid.shape, keys, values.astype(dtype))))
+        factors = np.rint(np.divide(grid.scale, levels[-1].scale)).astype(np.intp)[:, None]
+        keys = np.ravel_multi_index(tuple(np.unravel_index(marks.keys, levels[-1].shape) // factors), grid.shape)
+        marks = nearest_marks([marks._replace(keys=keys)])
+        levels.append(Level(f"s{len(levels)}", grid, Listed(grid.shape, marks.keys, marks.pairs)))
     return replace(part.after(Replaced(name)), name=name, kind="labels", levels=tuple(levels), legend=Legend())

@@ -19,7 +19,7 @@ from napari_ome_regions.geometry.region import SPACE
 from napari_ome_regions.geometry.units import format_lengths
 from napari_ome_regions.objects.contacts.pairs import Pairs
 from napari_ome_regions.objects.contacts.sides import frame_of, mapped, to_world
-from napari_ome_regions.objects.contacts.sites import Marks, sites_pyramid
+from napari_ome_regions.objects.contacts.sites import sites_pyramid
 from napari_ome_regions.objects.table import Table
 from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.storage.loop import Cancel
@@ -34,7 +34,7 @@ class Contacts(Table):
     """The second labels. Their first level was read."""
     distance: float
     notices: tuple[str, ...]
-    _marked: Sequence[tuple[Marks, Block]] | None
+    _marked: Sequence[tuple[bytes, Block]] | None
 
     @property
     def sources(self) -> Sequence[Pyramid]:
