@@ -134,6 +134,17 @@ def test_a_coarse_picture_is_asked_for_first_and_then_the_centre(qtbot, viewer, 
     assert distances[:12].mean() < distances[-12:].mean() / 2
 
 
+def test_a_coarse_picture_is_drawn_before_any_chunk_of_the_view_has_come(qtbot, viewer, server):
+    quiet(qtbot, server)
+    omr.set_cache_bytes(0)
+    omr.set_cache_bytes(None)
+    omr.set_disk_cache_bytes(0)
+    gate, server.delay = Gate(server), 0.3
+    click_slider(qtbot, viewer, 0.9)
+    qtbot.waitUntil(lambda: set(np.unique(greys(viewer))) <= {GREYS[n] for n in (1, 2, 3)})
+    gate.open()
+
+
 def test_a_move_by_code_gives_final_pixels_even_after_a_move_by_hand(qtbot, viewer, server):
     gate = Gate(server)
     click_slider(qtbot, viewer, 0.9)
@@ -179,6 +190,21 @@ def test_a_stalled_server_holds_up_no_click_and_ends_in_stripes(qtbot, viewer, s
     click_slider(qtbot, viewer, 0.9)
     assert "could not be read" not in canvas_text(viewer)  # so the click has not waited for the failure
     qtbot.waitUntil(lambda: "could not be read" in canvas_text(viewer), timeout=20_000)
+
+
+def test_the_first_view_is_on_its_way_before_its_layer_is_made(qtbot, viewer, volume, serve):
+    server, early = serve(volume), set()
+
+    def note(_):
+        quiet(qtbot, server)
+        early.update(request.path for request in server.chunks)
+
+    viewer.layers.events.inserting.connect(note)
+    (layer,) = open_in(qtbot, viewer, f"{server.url}/a.zarr")
+    level, count = layer.data_level, layer.level_shapes[layer.data_level][-1] // CHUNK
+    assert level < 3
+    assert sum(f"/s{level}/" in path for path in early) == count**2
+    assert len([request for request in server.chunks if request.path in early]) == len(early)
 
 
 def test_the_font_is_built_unseen_while_the_view_rests(qtbot, viewer, volume):

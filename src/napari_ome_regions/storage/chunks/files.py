@@ -228,8 +228,10 @@ class FileChunks(ChunkSource):
             return CorruptDataError(f"The chunk {self.store.name(key)} is damaged: {error}.")
         if version is None or whole_files.get((self.store.token, key)):  # no validator, or Range is ignored
             self._can_resume = False
-        pieces = start.pieces + 1 if start else 1
-        return ChunkStart(block, block.shape[self.depth_axis], bytes(data), size, version, pieces)
+        depth, pieces = block.shape[self.depth_axis], start.pieces + 1 if start else 1
+        if self._is_local:  # the system has these bytes in its own cache, so the chunk is read anew for the rest
+            return ChunkStart(block, depth, b"", size, None, pieces)
+        return ChunkStart(block, depth, bytes(data), size, version, pieces)
 
     async def load(self, indexes: Sequence[Index], emit: Emit, vacate: Callable[[], None]) -> None:
         await self.load_wanted([Want(index) for index in indexes], cast(EmitOutcome, emit), vacate)

@@ -25,6 +25,7 @@ FETCH_RATIO = 2.8
 _COARSE_SHARE, _COARSE_BYTES = 1 / 16, 2**22
 """What a coarse picture may cost: of the view that it stands in for, and at most. 100 Mbit/s bring that in 0.3 s."""
 _SECONDS_AHEAD = 1.5
+_PAUSE_SECONDS, _FRAME_SECONDS = 0.5, 0.03
 _SLABS_AHEAD = 3
 _RING = 0.25
 """The width of the ring around the view, as a share of the view."""
@@ -35,6 +36,13 @@ def _add(known: set[tuple[str, Index]], chunks: TouchedChunks, indexes: Sequence
     before = len(known)
     known.update((chunks.source.token, index) for index in indexes)
     return (len(known) - before) * chunks.source.nbytes
+
+
+def _steadied(interval: float, latest: float) -> float:
+    """The time between moves. Frames make single ones jitter, and each swing would start or drop a whole slab."""
+    if max(interval, latest) > _PAUSE_SECONDS:
+        return max(latest, _FRAME_SECONDS)
+    return max(min(0.7 * interval + 0.3 * latest, 1.02 * interval), 0.005)
 
 
 def _coarse_picture(view: Prediction, cost: int) -> Missing:
@@ -54,6 +62,7 @@ class Lookahead:
 
     def __init__(self) -> None:
         self._claims: dict[Urgency, list[Claim]] = {urgency: [] for urgency in Urgency}
+        self._coarse: list[Claim] = []
         self._told: weakref.WeakSet[Claim] = weakref.WeakSet()
         self._state: object = None
         self._ahead: Hashable = None
@@ -69,6 +78,13 @@ class Lookahead:
     def is_fetching(self, urgency: Urgency) -> bool:
         return not all(claim.done.is_set() for claim in self._claims[urgency])
 
+    def take_coarse_picture(self) -> bool:
+        """Whether the coarse picture has come since this was last asked."""
+        if not self._coarse or not all(claim.done.is_set() for claim in self._coarse):
+            return False
+        self._coarse = []
+        return True
+
     def take_damage(self) -> bool:
         """Whether a chunk has turned out damaged now that it is whole. Its start may be on the canvas."""
         claims = self._claims[Urgency.AHEAD]
@@ -77,7 +93,7 @@ class Lookahead:
         return bool(damaged)
 
     def close(self) -> None:
-        self._state, self._ahead, self._views = None, None, []
+        self._state, self._ahead, self._views, self._coarse = None, None, [], []
         for urgency in self._claims:
             self._replace(urgency, Missing())
 
@@ -100,6 +116,7 @@ class Lookahead:
             if coarse_first:
                 coarse += _coarse_picture(view, missing.nbytes)
         self._replace(urgency, coarse + fine)
+        self._coarse = self._claims[urgency][: len(coarse.parts)]
         if fine:  # the link is needed for what is visible
             self._ahead = None
             self._replace(Urgency.AHEAD, Missing())
@@ -154,7 +171,7 @@ class Lookahead:
                 math.isclose(move[axis], self._move[axis], rel_tol=0.2) for axis in move
             )
             now = time.monotonic()
-            self._move, self._interval, self._moved_at = move, max(now - self._moved_at, 0.005), now
+            self._move, self._interval, self._moved_at = move, _steadied(self._interval, now - self._moved_at), now
         self._where = where
 
     def _ahead_of(self, view: Prediction) -> Iterator[Prediction]:

@@ -170,6 +170,7 @@ class Streamer:
             self._on_move()
 
     def _on_move(self, _: object = None) -> None:
+        rest.end()  # napari has heard of the move before us, and has made its slices
         was_by_hand, self.moved_by_hand = self.moved_by_hand, self.is_secondary or find_caller().is_by_hand
         if self.moved_by_hand:
             self._stop_waiting()
@@ -214,6 +215,7 @@ class Streamer:
     def _check(self) -> None:
         viewer, has_tiles = self._viewer(), False
         may_draw_part = time.monotonic() > self._next_redraw
+        has_coarse_picture = self._lookahead.take_coarse_picture()
         for layer, stream in list(streamed_layers(viewer)) if viewer else ():
             if not layer.visible or (layer.loaded and self._asked.get(stream) == stream.draw_count):
                 stream.stop()  # the second: the slice has left the layer, so napari reads nothing of it
@@ -228,7 +230,7 @@ class Streamer:
                 self._has_contrast.add(stream)
             shown = on_canvas(layer, stream).tile
             due = [tile for tile in tiles if tile.has_news and (tile.has_ended or (may_draw_part and tile is shown))]
-            if due:
+            if due or (has_coarse_picture and shown in tiles):
                 self._asked[stream] = stream.draw_count
                 with self._redrawing():
                     self.redraw(layer, kept_level=stream.overview.tile in due)
