@@ -233,7 +233,7 @@ def test_random_claims_releases_and_failures_leave_nothing_behind(seed):
         assert set(answered) <= set(indexes) if held in released else set(answered) == set(indexes)
         assert bool(held.error) == bool(held.damaged)
         for (number,), chunk in got:
-            assert len(chunk) >= (depth if depth and held.urgency.is_on_screen else 8)
+            assert len(chunk) >= (depth or 8)
             assert chunk.tolist() == list(range(8 * number, 8 * number + len(chunk)))
     lane = fetcher._fetcher()._lanes[source.lane]
     assert (lane.busy, lane.awaited, lane.running, lane.claims, lane._ranks) == (0, 0, set(), [], {})

@@ -1,5 +1,6 @@
 """A visible plane needs only the start of each chunk. Requests and bytes are counted at the server."""
 
+import dataclasses
 import itertools
 import os
 import zipfile
@@ -96,6 +97,15 @@ def test_a_plane_takes_the_start_and_looking_ahead_the_rest(remote, layout):
     assert not touched(voxels, 127).incomplete()
     np.testing.assert_array_equal(voxels.read_all(), DATA)
     assert_no_byte_came_twice(server)
+
+
+def test_looking_around_the_view_can_stop_at_the_plane_too(remote):
+    server, voxels = remote("zstd")
+    around = dataclasses.replace(touched(voxels, 20), is_start_enough=True)
+    around.claim(Urgency.AHEAD).wait(omr.Cancel())
+    assert not around.incomplete()
+    np.testing.assert_array_equal(show(voxels, 20), DATA[20])
+    assert sent(server) < 0.35 * server.stored
 
 
 @pytest.mark.parametrize("layout", ["zstd", "n5", "shards"])

@@ -67,7 +67,8 @@ class ChunkedVoxels(Voxels):
         indexes, deliver = list(itertools.product(*runs)), self._copier(runs, out, options)
         if options.borders:
             indexes, deliver = self._using_borders(options.borders, selection, indexes, deliver)
-        claim(self.source, indexes, options.urgency, deliver, self._depth(selection)).wait(options.cancel)
+        depth = self._depth(selection) if options.urgency.is_on_screen else None
+        claim(self.source, indexes, options.urgency, deliver, depth).wait(options.cancel)
         return out
 
     def _copier(self, runs: Sequence[Runs], out: Block, options: ReadOptions) -> Deliver:

@@ -38,6 +38,8 @@ class TouchedChunks:
     along: Sequence[Sequence[int]]
     depth: int | None = None
     """For a plane across the source's `depth_axis`: how many planes of each chunk lead up to it, itself included."""
+    is_start_enough: bool = False
+    """Whether even looking ahead stops at `depth`."""
 
     @property
     def nbytes(self) -> int:
@@ -51,15 +53,16 @@ class TouchedChunks:
         return uncached(self.source, self.indexes(), self.depth)
 
     def incomplete(self) -> list[Index]:
-        """Those that are not whole in the cache, be they missing or only begun."""
-        return uncached(self.source, self.indexes(), None)
+        """Those for which looking ahead has something to fetch, be they missing or only begun."""
+        return uncached(self.source, self.indexes(), self.depth if self.is_start_enough else None)
 
     def claim(self, urgency: Urgency, indexes: Sequence[Index] | None = None) -> Claim:
         """Have them fetched into the cache, or only `indexes` of them, in that order.
 
-        VISIBLE fetches just enough of each for the read. Any other urgency completes them.
+        For the screen that is just enough of each for the read. Any other urgency completes them.
         """
-        return claim(self.source, self.indexes() if indexes is None else indexes, urgency, depth=self.depth)
+        depth = self.depth if urgency.is_on_screen or self.is_start_enough else None
+        return claim(self.source, self.indexes() if indexes is None else indexes, urgency, depth=depth)
 
 
 class Voxels(ABC):

@@ -217,10 +217,9 @@ def claim(
 ) -> Claim:
     """Ask for chunks. `deliver` gets those in the cache at once, and the others later on worker threads.
 
-    With a `depth`, a claim for the screen is content with that many planes of each chunk, and may be given no more.
+    With a `depth`, it is content with that many planes of each chunk, and may be given no more.
     """
-    is_visible = urgency.is_on_screen
-    new = Claim(chunks, urgency, deliver, depth if is_visible else None, _fetcher().release)
+    new = Claim(chunks, urgency, deliver, depth, _fetcher().release)
     hits, misses = [], []
     for index, held in zip(indexes, cache.get_all([(chunks.token, index) for index in indexes]), strict=True):
         if (chunk := down_to(held, new.depth)) is None:
@@ -231,7 +230,8 @@ def claim(
         new.error = refusal
         new.done.set()
     elif misses:
-        hits += _fetcher().enqueue(new, chunks.arrange_in_order(misses) if is_visible else chunks.arrange(misses))
+        arrange = chunks.arrange_in_order if urgency.is_on_screen else chunks.arrange
+        hits += _fetcher().enqueue(new, arrange(misses))
     else:
         new.done.set()
     if deliver:

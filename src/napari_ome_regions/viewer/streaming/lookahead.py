@@ -29,6 +29,8 @@ _PAUSE_SECONDS, _FRAME_SECONDS = 0.5, 0.03
 _SLABS_AHEAD = 3
 _RING = 0.25
 """The width of the ring around the view, as a share of the view."""
+_DEPTH_STEP = 8
+"""A scroll has the ring deepened once in this many planes."""
 
 
 def _add(known: set[tuple[str, Index]], chunks: TouchedChunks, indexes: Sequence[Index]) -> int:
@@ -36,6 +38,13 @@ def _add(known: set[tuple[str, Index]], chunks: TouchedChunks, indexes: Sequence
     before = len(known)
     known.update((chunks.source.token, index) for index in indexes)
     return (len(known) - before) * chunks.source.nbytes
+
+
+def _down_to_the_plane(chunks: TouchedChunks) -> TouchedChunks:
+    """What lies around the view is for a pan, which stays in the plane."""
+    if chunks.depth is None:
+        return chunks
+    return replace(chunks, depth=math.ceil(chunks.depth / _DEPTH_STEP) * _DEPTH_STEP, is_start_enough=True)
 
 
 def _steadied(interval: float, latest: float) -> float:
@@ -127,8 +136,9 @@ class Lookahead:
         if self.is_fetching(Urgency.VISIBLE):
             return
         stages = itertools.zip_longest(*map(self._ahead_of, self._views))
-        touched = [chunks for stage in stages for view in stage if view for chunks in view.touched()]
-        if (signature := tuple((c.source.token, *map(tuple, c.along)) for c in touched)) == self._ahead:
+        touched = [chunks for stage in stages for ahead in stage if ahead for chunks in ahead]
+        signature = tuple((c.source.token, c.is_start_enough and c.depth, *map(tuple, c.along)) for c in touched)
+        if signature == self._ahead:
             return
         self._ahead = signature
         credit, room, seen, wanted = self._credit, cache.limit / 3, set(), []
@@ -174,22 +184,22 @@ class Lookahead:
             self._move, self._interval, self._moved_at = move, _steadied(self._interval, now - self._moved_at), now
         self._where = where
 
-    def _ahead_of(self, view: Prediction) -> Iterator[Prediction]:
+    def _ahead_of(self, view: Prediction) -> Iterator[list[TouchedChunks]]:
         """The rest of the view's own chunks, then along the user's motion, then around the view."""
 
-        def sliced_at(axis: int, at: float) -> Prediction:
-            return replace(view, point=view.point | {axis: at})
+        def sliced_at(axis: int, at: float) -> list[TouchedChunks]:
+            return replace(view, point=view.point | {axis: at}).touched()
 
-        def widened(below: dict[int, int], above: dict[int, int]) -> Prediction:
+        def widened(below: dict[int, int], above: dict[int, int]) -> list[TouchedChunks]:
             spans = {a: range(s.start + below.get(a, 0), s.stop + above.get(a, 0)) for a, s in view.spans.items()}
-            return replace(view, spans=spans)
+            return [_down_to_the_plane(chunks) for chunks in replace(view, spans=spans).touched()]
 
         slabs = {axis: view.slab(axis) for axis in view.point}
         sliding = view.point.keys() & view.steps.keys()
         # The rest lies beyond the slice, and so is of no use to someone who scrolls back.
         scrolls_back = any(slabs[axis][0] - slabs[axis][1] < view.steps[axis] < 0 for axis in sliding)
         if not scrolls_back:
-            yield view
+            yield view.touched()
         for axis in sliding:
             step, (start, stop) = view.steps[axis], slabs[axis]
             if abs(step) <= stop - start or self._repeated:  # a single long jump says nothing about the next
@@ -200,7 +210,7 @@ class Lookahead:
                     if abs(at - view.point[axis]) <= reach:
                         yield sliced_at(axis, at)
         if scrolls_back:
-            yield view
+            yield view.touched()
         margins = {axis: math.ceil(len(span) * _RING) for axis, span in view.spans.items()}
         if panned := {axis: step for axis, step in view.steps.items() if axis in view.spans}:
             longest = max(map(abs, panned.values()))
