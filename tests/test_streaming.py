@@ -72,7 +72,9 @@ def server(request, qtbot, viewer, volume, serve):
     settle(qtbot, viewer)
     assert viewer.layers[0].data_level == 0
     get_settings().experimental.async_ = request.param
-    return server
+    yield server
+    viewer.layers.clear()
+    qtbot.wait(100)  # a slice that ends while the window closes would keep it alive
 
 
 def greys(viewer):
@@ -193,18 +195,17 @@ def test_a_stalled_server_holds_up_no_click_and_ends_in_stripes(qtbot, viewer, s
 
 
 def test_the_first_view_is_on_its_way_before_its_layer_is_made(qtbot, viewer, volume, serve):
-    server, early = serve(volume), set()
+    server, all_asked, was_early = serve(volume), threading.Event(), []
 
-    def note(_):
-        quiet(qtbot, server)
-        early.update(request.path for request in server.chunks)
+    def answer(request):
+        if sum("/s2/" in earlier.path for earlier in server.log) == 16**2:
+            all_asked.set()
+        return server.made_up(request)
 
-    viewer.layers.events.inserting.connect(note)
+    server.fault = answer
+    viewer.layers.events.inserting.connect(lambda _: was_early.append(all_asked.wait(30)))
     (layer,) = open_in(qtbot, viewer, f"{server.url}/a.zarr")
-    level, count = layer.data_level, layer.level_shapes[layer.data_level][-1] // CHUNK
-    assert level < 3
-    assert sum(f"/s{level}/" in path for path in early) == count**2
-    assert len([request for request in server.chunks if request.path in early]) == len(early)
+    assert (layer.data_level, was_early) == (2, [True])
 
 
 def test_the_font_is_built_unseen_while_the_view_rests(qtbot, viewer, volume):
