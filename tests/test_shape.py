@@ -181,7 +181,7 @@ def test_what_an_image_does_not_cover_is_left_out_and_only_what_is_needed_is_rea
     rows = list(csv.DictReader(io.StringIO(table.to_csv())))
     assert [(row["mean_intensity"], row["std_intensity"]) for row in rows] == [("5", "0"), ("", "")]
     assert "no values for parts" in table.notices[1]
-    assert not any(str(chunk).endswith(("0/0/1", "0/0/3")) for chunk in server.chunks)
+    assert {request.path[-1] for request in server.chunks} == {"0", "2", "4"}  # 0 and 2 show that it is unchanged
 
 
 def test_time_points_are_paired_and_channels_get_columns(tmp_path):

@@ -1,36 +1,29 @@
-"""Tables of places, their columns as CSV, and which file a table may replace."""
+"""Tables of places, and which file a table may replace."""
 
 from __future__ import annotations
 
-import csv
 import functools
 import hashlib
-import io
-import math
 import os
-import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from napari_ome_regions.arrays.jobs import Job, Progress
+from napari_ome_regions.export.csv_text import Columns as Columns
+from napari_ome_regions.export.csv_text import csv_pieces as csv_pieces
+from napari_ome_regions.export.cutouts.plan import FACTS, Cutout, name_for
 from napari_ome_regions.export.receipts import has_receipt, keep_receipt
 from napari_ome_regions.export.target import check_target, source_paths, staged
 from napari_ome_regions.geometry.region import Region
 from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.storage.loop import Cancel
-from napari_ome_regions.text import plain
 
-Columns = Mapping[str, NDArray[Any]]
 Sources = Pyramid | Sequence[Pyramid]
 """What a table was made from, and so may not be written into."""
-
-_ROWS_AT_ONCE = 256
-"""About a millisecond's work, for which no other Python thread can run."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,6 +57,14 @@ class Table:
     def centroid_of(self, row: int) -> dict[str, float]:
         return {axis: float(self.columns[f"centroid_{axis}_um"][row]) for axis in self.part.grid.space}
 
+    def cutouts(self, rows: Iterable[int] | None = None) -> list[Cutout]:
+        """The boxes of these rows, or of all, for `plan_cutouts`. They are named as those from the table's CSV."""
+        cutouts = []
+        for row in range(len(self)) if rows is None else rows:
+            facts = {name: str(self.columns[name][row]) for name in FACTS if name in self.columns}
+            cutouts.append(Cutout(name_for(facts, row + 1), self.region_of(row), facts))
+        return cutouts
+
     def to_csv(self) -> str:
         return "".join(csv_pieces(self.columns, Job()))
 
@@ -78,38 +79,6 @@ class Table:
         """An earlier table that is unchanged is replaced; any other file only with `overwrite`."""
         job = Job(progress, cancel or Cancel(), total=len(self))
         return save_table(self.columns, target, self.sources, job, overwrite=overwrite)
-
-
-def csv_pieces(columns: Columns, job: Job) -> Iterator[str]:
-    """The header, and then a few rows at a time, each of which advances the job by one."""
-    yield ",".join(map(_text_cell, columns)) + "\n"
-    count = len(next(iter(columns.values())))
-    for start in range(0, count, _ROWS_AT_ONCE):
-        job.cancel.check()
-        cells = [_cells(column[start : start + _ROWS_AT_ONCE]) for column in columns.values()]
-        row = ",".join("%.10g" if isinstance(column[0], float) else "%s" for column in cells) + "\n"
-        yield "".join(map(row.__mod__, zip(*cells, strict=True)))
-        job.advance(len(cells[0]))
-        time.sleep(0)  # gives a waiting thread, such as the window's, its turn
-
-
-def _cells(column: NDArray[Any]) -> list[Any]:
-    values: list[Any] = column.tolist()
-    if column.dtype.kind == "f" and np.isnan(column).any():  # a spreadsheet takes `nan` for text
-        return ["" if math.isnan(value) else f"{value:.10g}" for value in values]
-    return values if column.dtype.kind in "biuf" else list(map(_text_cell, values))
-
-
-@functools.lru_cache(1024, typed=True)
-def _text_cell(value: object) -> str:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
-    text = plain(value)
-    if text.lstrip().startswith(("=", "+", "-", "@")):
-        text = f"'{text}"
-    out = io.StringIO()
-    if text:  # csv puts an empty cell in quotes if it stands alone
-        csv.writer(out, lineterminator="").writerow([text])
-    return out.getvalue()
 
 
 def _digest(path: Path) -> str:
