@@ -9,12 +9,14 @@ from skimage.measure import block_reduce
 from skimage.segmentation import flood
 
 import napari_ome_regions as omr
-from napari_ome_regions.edits import parts, tools, watershed
+from napari_ome_regions.edits import tools, watershed
+from napari_ome_regions.objects import following
 
 
 @pytest.fixture(autouse=True)
 def _small_blocks(monkeypatch):
-    monkeypatch.setattr(parts, "_BLOCK_VOXELS", {2: 16**2, 3: 16**3})
+    monkeypatch.setattr(following, "_SHORTEST_SIDE", 16)
+    monkeypatch.setattr(following, "_SHORTEST_IN_A_PLANE", 16)
 
 
 @pytest.fixture
@@ -65,6 +67,15 @@ def test_an_object_without_a_neck_is_cut_between_the_points(editing, shape):
     result = voxels(edits.pyramid)
     assert (result[body & (at[2] < 320)] == 7).all()
     assert (result[body & (at[2] > 380)] == new).all()
+
+
+def test_flat_labels_are_split_and_separated_too(tmp_path):
+    at = np.ogrid[:40, :90]
+    data = 7 * (stores.ball(at, (20, 18), 15) | stores.ball(at, (20, 42), 11) | stores.ball(at, (20, 75), 8))
+    labels = omr.open_pyramid(stores.write_image(tmp_path / "ids.zarr", data.astype("u1"), extra=LABELS, chunks=16))
+    with omr.edit(labels, tmp_path / "ids.edits") as edits:
+        (far,), near = edits.split_parts(7), edits.split(7, um(200, 50), um(200, 500))
+        assert voxels(edits.pyramid)[20, [5, 29, 37, 50, 75]].tolist() == [7, 7, near, near, far]
 
 
 def test_a_split_takes_a_merge_apart_again_and_leaves_no_speck_on_coarse_levels(tmp_path):

@@ -2,30 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 from scipy import ndimage
 
 from napari_ome_regions.arrays.picks import Block
-from napari_ome_regions.edits.parts import Fragment, Parts
 from napari_ome_regions.overlay.pieces import Mask
 
 Outline = Block
 """The voxels of a shape in its plane, as rows of two indexes."""
 
 
-def outline_of(parts: Parts, part: Fragment) -> Outline:
-    found = []
-    for cell, block in parts.blocks.items():
-        own = np.array([False, *(other == part for other in parts.parts_in(cell))])
-        found.append(np.argwhere(own.take(block.numbers.unpack())) + [span.start for span in block.box])
-    return np.concatenate(found)
-
-
-def shapes_between(
-    first: Outline, second: Outline, count: int, voxel_size: Sequence[float]
-) -> Iterator[tuple[Block, Mask]]:
+def shapes_between(first: Outline, second: Outline, count: int, voxel_size: Block) -> Iterator[tuple[Block, Mask]]:
     """The corner and mask of each of `count` slices.
 
     The two are laid centre on centre and their signed distances are blended, so shapes that do not overlap are

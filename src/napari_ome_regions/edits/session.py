@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from napari_ome_regions.arrays.changing import frozen
-from napari_ome_regions.arrays.jobs import Job, Progress
+from napari_ome_regions.arrays.jobs import Progress
 from napari_ome_regions.edits.points import Point, voxel_at
 from napari_ome_regions.edits.section import Section
 from napari_ome_regions.errors import EditError, RegionError
@@ -101,7 +101,7 @@ class Edits:
         """Cut an object where it is narrowest between two points on it. Returns the new id of the second side."""
         (value,), (state, tools) = self._objects([id]), self._tools(progress, cancel)
         new, pieces = tools.split(value, voxel_at(self.source, first), voxel_at(self.source, second))
-        self._record("split", [value, new], second, pieces, tools.job.cancel, state)
+        self._record("split", [value, new], second, pieces, tools.cancel, state)
         return new
 
     def split_parts(
@@ -111,7 +111,7 @@ class Edits:
         (value,), (state, tools) = self._objects([id]), self._tools(progress, cancel)
         voxel = voxel_at(self.source, self.source.region.centre if at is None else at)
         new, pieces = tools.split_parts(value, voxel, state.pieces_with(value), is_on_it=at is not None)
-        self._record("split", [value, *new], at, pieces, tools.job.cancel, state)
+        self._record("split", [value, *new], at, pieces, tools.cancel, state)
         return new
 
     def fill(
@@ -129,7 +129,7 @@ class Edits:
         if (old := tools.id_at(voxel)) != value:
             section = Section(voxel, [n for n, axis in enumerate(self.source.grid.axes) if axis in set(axes)])
             pieces = tools.fill(section, old, value, contiguous=contiguous)
-            self._record("fill", [value], voxel, pieces, tools.job.cancel, state)
+            self._record("fill", [value], voxel, pieces, tools.cancel, state)
 
     def fill_between(
         self,
@@ -147,10 +147,10 @@ class Edits:
         if len(grid.space) < 3 or axis not in grid.space:
             raise EditError(f"{self.source.name} has no slices along {axis}.")
         ends = [voxel_at(self.source, point) for point in (first, second)]
-        pieces = tools.fill_between(value, ends[0], ends[1], grid.space[axis], [0] if preserve_labels else None)
+        pieces = tools.fill_between(value, ends[0], ends[1], grid.space[axis], preserve_labels=preserve_labels)
         if not pieces:
             raise EditError("Other labels take up all the room between the two.")
-        self._record("fill between", [value], None, pieces, tools.job.cancel, state)
+        self._record("fill between", [value], None, pieces, tools.cancel, state)
 
     def new_id(self) -> int:
         """An id that neither the source nor these edits have, and that was never handed out."""
@@ -199,9 +199,7 @@ class Edits:
         with self.journal.lock:
             self._check_open()
             levels = [level.but(voxels=frozen(level.voxels, narrow=True)) for level in self.pyramid.levels]
-            return self.journal.state, Tools(
-                levels, self.pyramid.dtype, self._new_ids, Job(progress, cancel or Cancel())
-            )
+            return self.journal.state, Tools(levels, self.pyramid.dtype, self._new_ids, progress, cancel or Cancel())
 
     def _check_open(self) -> None:
         if not self._unlock.alive:

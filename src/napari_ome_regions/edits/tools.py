@@ -9,17 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from napari_ome_regions.arrays.jobs import Job
+from napari_ome_regions.arrays.jobs import Progress
+from napari_ome_regions.arrays.picks import Block
 from napari_ome_regions.arrays.reading import ReadOptions
-from napari_ome_regions.edits.between import outline_of, shapes_between
-from napari_ome_regions.edits.parts import Cell, Fragment, Parts
-from napari_ome_regions.edits.repaint import repainted
+from napari_ome_regions.edits.between import shapes_between
+from napari_ome_regions.edits.repaint import repainted, voxels_in
 from napari_ome_regions.edits.section import Section
+from napari_ome_regions.edits.stroke import clipped
 from napari_ome_regions.edits.watershed import Cut
-from napari_ome_regions.errors import EditError
+from napari_ome_regions.errors import EditError, TooLargeError
+from napari_ome_regions.objects.components.lattice import Lattice, groups
+from napari_ome_regions.objects.following import Follower
+from napari_ome_regions.objects.runs import Runs, are_at
 from napari_ome_regions.overlay.pieces import Piece
 from napari_ome_regions.pyramids.level import Level
 from napari_ome_regions.storage.chunks.fetcher import Urgency
+from napari_ome_regions.storage.loop import Cancel
 
 Voxel = Sequence[int]
 
@@ -34,113 +39,129 @@ class Tools:
     dtype: np.dtype[Any]
     """That which holds any new id."""
     new_ids: Callable[[int], list[int]]
-    job: Job
+    progress: Progress | None
+    cancel: Cancel
 
-    def _space(self, voxel: Voxel) -> Section:
-        return Section(voxel, sorted(self.levels[0].grid.space.values()))
+    @property
+    def _options(self) -> ReadOptions:
+        """What is followed is read again to be painted, so it is cached."""
+        return ReadOptions(Urgency.PATCH, self.cancel)
 
-    def _voxel_size(self, section: Section) -> list[float]:
-        return [abs(self.levels[0].scale[axis]) for axis in section.axes]
-
-    def _parts(self, value: int, section: Section, *, diagonal: bool = True) -> Parts:
-        most = _MOST_OF_AN_OBJECT if value else _MOST_OF_THE_BACKGROUND
-        return Parts(section.of(self.levels[0].voxels), value, self.job, diagonal=diagonal, most_voxels=most)
-
-    def _read(self, box: Sequence[range]) -> Any:
-        return self.levels[0].voxels.read(box, ReadOptions(cancel=self.job.cancel))
+    def _space(self, first: Voxel, *others: Voxel) -> Section:
+        axes = sorted(self.levels[0].grid.space.values())
+        if any(voxel[axis] != at for voxel in others for axis, at in enumerate(first) if axis not in axes):
+            raise EditError("Both points must be at the same time point and in the same channel.")
+        return Section(first, axes)
 
     def id_at(self, voxel: Voxel) -> int:
-        return int(self._read([range(at, at + 1) for at in voxel]).item())
+        return int(self.levels[0].voxels.read([range(at, at + 1) for at in voxel], self._options).item())
 
-    def _part_at(self, parts: Parts, section: Section, voxel: Voxel) -> Fragment:
-        if (part := parts.part_at(section.within(voxel))) is None:
-            raise EditError(f"The point at voxel {tuple(voxel)} lies on id {self.id_at(voxel)}, not on {parts.value}.")
-        return part
+    def _check_on(self, value: int, *voxels: Voxel) -> None:
+        for voxel in voxels:
+            if (found := self.id_at(voxel)) != value:
+                raise EditError(f"The point at voxel {tuple(voxel)} lies on id {found}, not on {value}.")
+
+    def _follower(self, value: int, section: Section, start: Voxel | None, *, diagonal: bool = True) -> Follower:
+        within = None if start is None else section.within(start)
+        return Follower(section.of(self.levels[0].voxels), value, within, self._options, diagonal=diagonal)
+
+    def _followed(self, follower: Follower, value: int) -> Runs:
+        while not follower.is_done:
+            follower.advance()
+            if follower.voxels_read > (most := _MOST_OF_AN_OBJECT if value else _MOST_OF_THE_BACKGROUND):
+                raise TooLargeError(f"Id {value} reaches through more than {most:,} voxels. Nothing was changed.")
+            if self.progress:
+                self.progress(follower.share)
+        return follower.runs()
+
+    def _repainted(self, section: Section, runs: Runs, ids: int | Block, only: Any = None) -> list[Piece]:
+        each = np.broadcast_to(np.asarray(ids, self.dtype), len(runs))
+        return repainted(self.levels[0].voxels, section, runs, each, self._options, only)
 
     def split(self, value: int, first: Voxel, second: Voxel) -> tuple[int, list[Piece]]:
-        section = self._space(first)
-        if any(a != b for axis, (a, b) in enumerate(zip(first, second, strict=True)) if axis not in section.axes):
-            raise EditError("Both points must be at the same time point and in the same channel.")
-        parts, seeds = self._parts(value, section), [section.within(first), section.within(second)]
-        parts.follow_from(seeds)
-        kept, part = (self._part_at(parts, section, voxel) for voxel in (first, second))
-        cut = Cut(parts, part, seeds, self._voxel_size(section), self.job.cancel) if kept == part else None
+        section = self._space(first, second)
+        self._check_on(value, first, second)
+        runs, only = self._followed(self._follower(value, section, second), value), None
+        if are_at(runs, section.within(first)).any():
+            seeds = [section.within(first), section.within(second)]
+            only = Cut(runs, seeds, section.voxel_size(self.levels[0].scale)).second_side
         (new,) = self.new_ids(1)
-        return new, repainted(
-            parts, {part: new}, section, self.dtype, self.job.cancel, cut.second_side if cut else None
-        )
+        return new, self._repainted(section, runs, new, only)
 
     def split_parts(
         self, value: int, voxel: Voxel, painted: Sequence[Piece], *, is_on_it: bool
     ) -> tuple[list[int], list[Piece]]:
         """The part at `voxel` keeps the id if that `is_on_it`, and otherwise the largest."""
         section = self._space(voxel)
-        parts = self._parts(value, section)
-        cells = self._survey(parts, section)
-        for piece in painted:  # a stroke may be too thin for any coarser level
-            corners = np.add(np.nonzero(piece.marks()), np.reshape(piece.start, (-1, 1)))
-            cells |= parts.cells_of(corners[list(section.axes)])
-        parts.follow_all(cells | {parts.cell_of(section.within(voxel))})
-        sizes = parts.sizes()
-        order = sorted(sizes, key=lambda part: (-sizes[part], part))
         if is_on_it:
-            order.insert(0, order.pop(order.index(self._part_at(parts, section, voxel))))
+            self._check_on(value, voxel)
+        follower = self._follower(value, section, None)
+        follower.expect(_single(np.array(section.within(voxel))[:, None]))
+        self._survey(follower, value, section)
+        for piece in painted:  # a stroke may be too thin for any coarser level
+            marked = np.add(np.nonzero(piece.marks()), np.reshape(piece.start, (-1, 1)))
+            follower.expect(_single(marked[list(section.axes)]))
+        runs = self._followed(follower, value)
+        runs = runs[np.lexsort(runs.T[2::-1])]
+        lattice = Lattice(section.of(self.levels[0].voxels).shape, 3, 3)
+        starts, lengths = lattice.keys(list(runs.T[:3])), runs[:, 3] - runs[:, 2]
+        parts = groups(len(runs), *lattice.touching(starts, starts + lengths))
+        order = np.argsort(-np.bincount(parts, lengths), kind="stable")
         if len(order) < 2:
-            raise EditError(f"Id {value} is in one piece." if order else f"Id {value} was not found.")
-        new = self.new_ids(len(order) - 1)
-        return new, repainted(parts, dict(zip(order[1:], new, strict=True)), section, self.dtype, self.job.cancel)
+            raise EditError(f"Id {value} is in one piece." if len(order) else f"Id {value} was not found.")
+        kept = parts[are_at(runs, section.within(voxel))][0] if is_on_it else order[0]
+        ids = np.zeros(len(order), self.dtype)
+        ids[order[order != kept]] = new = self.new_ids(len(order) - 1)
+        return new, self._repainted(section, runs[parts != kept], ids[parts[parts != kept]])
 
-    def _survey(self, parts: Parts, section: Section) -> set[Cell]:
-        """The blocks in which to look: all of a small volume, and otherwise those where a coarser level has the id."""
+    def _survey(self, follower: Follower, value: int, section: Section) -> None:
+        """Have it look at all of a small volume, and otherwise where a coarser level has the id."""
         finest = self.levels[0].grid
         if math.prod(finest.space_shape) <= 2 * _SURVEY_VOXELS:
-            return set(parts.all_cells())
-        level = next((level for level in self.levels if math.prod(level.grid.space_shape) <= _SURVEY_VOXELS), None)
-        if level is None:
-            return set()
-        voxel = [at * few // many for at, few, many in zip(section.voxel, level.shape, finest.shape, strict=True)]
-        coarse = Section(voxel, section.axes).of(level.voxels).read_all(ReadOptions(cancel=self.job.cancel))
-        centres = finest.indexes_for(level.grid, reach=max(finest.shape))
-        found = np.nonzero(coarse == parts.value)
-        return parts.cells_of([centres[axis][along] for axis, along in zip(section.axes, found, strict=True)])
+            follower.expect_everywhere()
+        elif level := next((item for item in self.levels if math.prod(item.grid.space_shape) <= _SURVEY_VOXELS), None):
+            voxel = [at * few // many for at, few, many in zip(section.voxel, level.shape, finest.shape, strict=True)]
+            coarse = Section(voxel, section.axes).of(level.voxels).read_all(ReadOptions(cancel=self.cancel))
+            centres = finest.indexes_for(level.grid, reach=max(finest.shape))
+            found = np.nonzero(coarse == value)[-len(section.axes) :]
+            follower.expect(
+                _single(np.array([centres[axis][at] for axis, at in zip(section.axes, found, strict=True)]))
+            )
 
     def fill(self, section: Section, old: int, new: int, *, contiguous: bool) -> list[Piece]:
-        parts = self._parts(old, section, diagonal=False)
-        if contiguous:
-            parts.follow_from([section.within(section.voxel)])
-        else:
-            parts.follow_all(parts.all_cells())
-        filled = [self._part_at(parts, section, section.voxel)] if contiguous else parts.sizes()
-        return repainted(parts, dict.fromkeys(filled, new), section, self.dtype, self.job.cancel)
+        if not 1 <= len(section.axes) <= 3:
+            raise EditError("A fill goes along one to three axes.")
+        follower = self._follower(old, section, section.voxel if contiguous else None, diagonal=False)
+        if not contiguous:
+            if math.prod(section.of(self.levels[0].voxels).shape) > _MOST_OF_AN_OBJECT:
+                raise TooLargeError(f"That would read the whole volume. To give all of {old} another id, merge it.")
+            follower.expect_everywhere()
+        return self._repainted(section, self._followed(follower, old), new)
 
-    def fill_between(
-        self, value: int, first: Voxel, second: Voxel, axis: int, over: Sequence[int] | None
-    ) -> list[Piece]:
-        """`over` has the only ids that may be covered."""
-        axes = [other for other in self._space(first).axes if other != axis]
+    def fill_between(self, value: int, first: Voxel, second: Voxel, axis: int, *, preserve_labels: bool) -> list[Piece]:
+        axes = [other for other in self._space(first, second).axes if other != axis]
         first, second = sorted((first, second), key=lambda voxel: voxel[axis])
-        if any(a != b for i, (a, b) in enumerate(zip(first, second, strict=True)) if i not in (*axes, axis)):
-            raise EditError("Both points must be at the same time point and in the same channel.")
         if (count := second[axis] - first[axis] - 1) < 1:
             raise EditError("No slice lies between the two points. Choose the second on a slice further away.")
-        outlines = []
-        for voxel in (first, second):
-            section = Section(voxel, axes)
-            parts = self._parts(value, section)
-            parts.follow_from([section.within(voxel)])
-            outlines.append(outline_of(parts, self._part_at(parts, section, voxel)))
+        self._check_on(value, first, second)
+        ends = (self._followed(self._follower(value, Section(end, axes), end), value) for end in (first, second))
+        lower, upper = (np.transpose(voxels_in(runs)[1][1:]) for runs in ends)
+        shapes = shapes_between(lower, upper, count, Section(first, axes).voxel_size(self.levels[0].scale)[1:])
         pieces: list[Piece] = []
-        shapes = shapes_between(outlines[0], outlines[1], count, self._voxel_size(section))
-        for step, (corner, mask) in enumerate(shapes, 1):
-            self.job.cancel.check()
+        for step, (corner, shape) in enumerate(shapes, 1):
+            self.cancel.check()
             section = Section([at + step * (i == axis) for i, at in enumerate(first)], axes)
             plane = section.of(self.levels[0].voxels)
-            box = [
-                range(max(at, 0), min(at + n, size))
-                for at, n, size in zip(corner, mask.shape, plane.shape, strict=True)
-            ]
-            mask = mask[tuple(slice(span.start - at, span.stop - at) for span, at in zip(box, corner, strict=True))]
-            if over is not None:
-                mask &= np.isin(plane.read(box, ReadOptions(Urgency.PATCH, self.job.cancel)), over)
+            box, mask = clipped(([0, *corner.tolist()], shape[None]), plane.shape)
+            if preserve_labels:
+                mask &= plane.read(box, self._options) == 0
             pieces += section.pieces([span.start for span in box], np.full(mask.shape, value, self.dtype), mask)
+            if self.progress:
+                self.progress(step / count)
         return pieces
+
+
+def _single(voxels: Block) -> Runs:
+    """Runs of one voxel, from a row of indexes for each of two or three axes."""
+    z, y, x = [np.zeros_like(voxels[0]), *voxels][-3:]
+    return np.stack([z, y, x, x + 1], axis=1)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,14 +15,6 @@ SPACE = ("z", "y", "x")
 Span = tuple[float, float]
 Matrix = tuple[tuple[float, ...], ...]
 """A homogeneous 4 × 4 transform of (z, y, x) positions."""
-
-
-def turned(position: Mapping[str, float], matrix: Matrix | None, *, inverse: bool = False) -> dict[str, float]:
-    """A position after `matrix`. Omitted axes count as 0 and stay omitted."""
-    moved = [*(float(position.get(axis, 0)) for axis in SPACE), 1.0]
-    if matrix:
-        moved = ((np.linalg.inv(matrix) if inverse else np.array(matrix)) @ moved).tolist()
-    return {axis: at for axis, at in zip(SPACE, moved, strict=False) if axis in position}
 
 
 @dataclass(frozen=True, repr=False)

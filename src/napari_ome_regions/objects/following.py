@@ -16,15 +16,14 @@ from napari_ome_regions.arrays.derived import read_each
 from napari_ome_regions.arrays.jobs import Box
 from napari_ome_regions.arrays.reading import ReadOptions
 from napari_ome_regions.arrays.voxels import Voxels
-from napari_ome_regions.objects.runs import Runs, joined, runs_by_value
+from napari_ome_regions.objects.runs import Runs, are_at, joined, runs_by_value
 
 Place = tuple[int, ...]
 """Of a block among the blocks, or a step from one to a neighbour."""
 Mask = NDArray[np.bool_]
 
-_STEPS = [step for step in itertools.product((-1, 0, 1), repeat=3) if any(step)]
 _OUTERMOST = {-1: slice(None, 1), 0: slice(None), 1: slice(-1, None)}
-_SHORTEST_SIDE, _MOST_VOXELS = 32, 2**24
+_SHORTEST_SIDE, _SHORTEST_IN_A_PLANE, _MOST_VOXELS = 32, 256, 2**24
 """Each block on the way costs a round trip, so small and flat chunks are joined."""
 _BLOCKS_AT_ONCE = 128
 
@@ -32,8 +31,10 @@ _BLOCKS_AT_ONCE = 128
 class _Block:
     """The pieces into which the voxels of one id fall in one block. It keeps their runs, and its own six sides."""
 
-    def __init__(self, mask: Mask, box: Box, *, in_pieces: bool) -> None:
-        pieces = _label(mask) if in_pieces and mask.any() and not mask.all() else mask.view(np.uint8)
+    def __init__(self, mask: Mask, box: Box, neighbours: Mask | None) -> None:
+        """Without `neighbours`, all its voxels count as one piece."""
+        is_plain = neighbours is None or not mask.any() or mask.all()
+        pieces = mask.view(np.uint8) if is_plain else _label(mask, neighbours)
         self.runs = runs_by_value(pieces, box)
         self.reached: set[int] = set()
         self._sides: dict[tuple[int, int], NDArray[Any]] = {}
@@ -48,18 +49,13 @@ class _Block:
         return None if side is None else side[tuple(_OUTERMOST[way] for way in step)]
 
     def piece_at(self, voxel: Sequence[int]) -> set[int]:
-        z, y, x = voxel
-        return {
-            piece
-            for piece, runs in self.runs.items()
-            if ((runs[:, 0] == z) & (runs[:, 1] == y) & (runs[:, 2] <= x) & (x < runs[:, 3])).any()
-        }
+        return {piece for piece, runs in self.runs.items() if are_at(runs, voxel).any()}
 
 
-def _label(mask: Mask) -> NDArray[Any]:
+def _label(mask: Mask, neighbours: Mask | None) -> NDArray[Any]:
     from scipy import ndimage
 
-    return np.asarray(ndimage.label(mask, np.ones((3, 3, 3), bool))[0])
+    return np.asarray(ndimage.label(mask, neighbours)[0])
 
 
 def _widened(mask: Mask) -> Mask:
@@ -69,15 +65,20 @@ def _widened(mask: Mask) -> Mask:
 
 
 class Follower:
-    """Finds the voxels of `value` that are joined to the voxel `start`, by faces, edges or corners.
+    """Finds the voxels of `value` that are joined to the voxel `start`, by faces or, if `diagonal`, in any way.
 
     Without a start it takes all voxels of that value in the blocks that it is told to `expect` them in, and in every
     block that they lead to. Call `advance` until `is_done`.
     """
 
-    def __init__(self, voxels: Voxels, value: int, start: Sequence[int] | None, options: ReadOptions) -> None:
+    def __init__(
+        self, voxels: Voxels, value: int, start: Sequence[int] | None, options: ReadOptions, *, diagonal: bool = True
+    ) -> None:
         self._voxels, self._value, self._start, self._options = voxels, value, start, options
-        self._edges = _block_edges(voxels)
+        self._edges, self._diagonal = following_edges(voxels), diagonal
+        self._neighbours = np.abs(np.indices((3, 3, 3)) - 1).sum(axis=0) <= (3 if diagonal else 1)
+        self._steps = [tuple(step) for step in (np.argwhere(self._neighbours) - 1).tolist() if any(step)]
+        self.voxels_read = 0
         self._blocks: dict[Place, _Block] = {}
         self._unread: dict[Place, list[tuple[Place, Mask]]] = {}
         """In the order of reading. For each block: the steps back to where the object came from, and where it met."""
@@ -96,6 +97,10 @@ class Follower:
         for z, y, first, last in np.unique(rows, axis=0).tolist():
             for x in range(first, last + 1):
                 self._unread.setdefault((z, y, x), [])
+
+    def expect_everywhere(self) -> None:
+        for place in itertools.product(*(range(len(edges) - 1) for edges in self._edges)):
+            self._unread.setdefault(place, [])
 
     @property
     def is_done(self) -> bool:
@@ -121,7 +126,9 @@ class Follower:
         read = read_each([(self._voxels, box) for box in boxes], self._options)
         for place, box, values in zip(places, boxes, read, strict=True):
             self._options.cancel.check()
-            block = self._blocks[place] = _Block(values == self._value, box, in_pieces=self._start is not None)
+            neighbours = None if self._start is None else self._neighbours
+            block = self._blocks[place] = _Block(values == self._value, box, neighbours)
+            self.voxels_read += values.size
             pieces = {piece for entry in self._unread.pop(place) for piece in _entered(block, *entry)}
             if self._start is None:
                 pieces = set(block.runs)
@@ -140,13 +147,13 @@ class Follower:
             block.reached.update(new)
             self._found += [block.runs[piece] for piece in new]
             self.run_count += sum(len(block.runs[piece]) for piece in new)
-            for step in _STEPS:
+            for step in self._steps:
                 beside = tuple(i + way for i, way in zip(place, step, strict=True))
                 if not all(0 <= i < len(edges) - 1 for i, edges in zip(beside, self._edges, strict=True)):
                     continue
                 if (side := block.towards(step)) is None or not side.any() or not (met := np.isin(side, new)).any():
                     continue
-                back = tuple(-way for way in step)
+                back, met = tuple(-way for way in step), _widened(met) if self._diagonal else met
                 if beside in self._blocks:
                     waiting.append((beside, _entered(self._blocks[beside], back, met)))
                 else:
@@ -154,17 +161,17 @@ class Follower:
 
 
 def _entered(block: _Block, back: Place, met: Mask) -> set[int]:
-    """The pieces that touch the voxels `met` of the neighbour that lies a step `back`."""
+    """The pieces at the voxels `met`, on the side that faces the neighbour a step `back`."""
     if (side := block.towards(back)) is None or len(block.reached) == len(block.runs):
         return set()
-    return set(np.unique(side[_widened(met)]).tolist()) - {0}
+    return set(np.unique(side[met]).tolist()) - {0}
 
 
-def _block_edges(voxels: Voxels) -> list[list[int]]:
+def following_edges(voxels: Voxels) -> list[list[int]]:
     edges = stored_edges(voxels)
-    sides = largest_block(edges)
+    sides, shortest = largest_block(edges), _SHORTEST_IN_A_PLANE if 1 in voxels.shape else _SHORTEST_SIDE
     for axis in np.argsort(sides).tolist():
-        step = max(1, min(math.ceil(_SHORTEST_SIDE / sides[axis]), _MOST_VOXELS // math.prod(sides)))
+        step = max(1, min(math.ceil(shortest / sides[axis]), _MOST_VOXELS // math.prod(sides)))
         edges[axis] = [*edges[axis][:-1:step], edges[axis][-1]]
         sides[axis] *= step
     return edges

@@ -47,6 +47,11 @@ def voxel_count(runs: Runs) -> int:
     return int(runs[:, 3].sum() - runs[:, 2].sum())
 
 
+def are_at(runs: Runs, voxel: Sequence[int]) -> NDArray[np.bool_]:
+    z, y, x = voxel
+    return np.asarray((runs[:, 0] == z) & (runs[:, 1] == y) & (runs[:, 2] <= x) & (x < runs[:, 3]))
+
+
 def box_of(runs: Runs) -> Box:
     z, y, starts, stops = runs.T
     return range(z.min(), z.max() + 1), range(y.min(), y.max() + 1), range(starts.min(), stops.max())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -17,7 +17,7 @@ from napari_ome_regions.findings import Finding
 from napari_ome_regions.formats.display import Channel, Legend
 from napari_ome_regions.formats.geometry import Conventions
 from napari_ome_regions.geometry.grid import Axis, Grid
-from napari_ome_regions.geometry.region import Matrix, Region, turned
+from napari_ome_regions.geometry.region import Matrix, Region
 from napari_ome_regions.geometry.units import MICROMETRE, format_lengths
 from napari_ome_regions.pyramids.level import Level
 from napari_ome_regions.pyramids.recipe import (
@@ -110,20 +110,6 @@ class Pyramid:
 
     def in_world(self, region: Region) -> Region:
         return region.transformed(self.affine) if self.affine else region
-
-    def voxel_at(self, position: Mapping[str, float]) -> tuple[int, ...]:
-        """The voxel of level 0 that holds a position in µm. Along axes that are not space, it is the first."""
-        grid = self.grid
-        own = turned(position, self.affine, inverse=True)
-        along = {i: grid.voxels_to(i, own[axis]) if math.isfinite(own[axis]) else -1 for axis, i in grid.space.items()}
-        if not all(0 <= at < grid.shape[i] for i, at in along.items()):
-            place = ", ".join(f"{axis} {at:g}" for axis, at in position.items())
-            raise RegionError(f"The point {place} misses {self.name}, which spans {self.region.describe(self.unit)}.")
-        return tuple(math.floor(along.get(i, 0)) for i in range(len(grid.axes)))
-
-    def position_of(self, voxel: Sequence[int]) -> dict[str, float]:
-        """The centre of a voxel of level 0, in µm."""
-        return turned({axis: self.grid.centre(i, voxel[i]) for axis, i in self.grid.space.items()}, self.affine)
 
     def describe_voxel(self, level: int = 0) -> str:
         return format_lengths(list(self.levels[level].grid.voxel_size.values()), self.has_units)

@@ -10,6 +10,7 @@ import numpy as np
 
 from napari_ome_regions.edits.points import Voxel
 from napari_ome_regions.edits.session import Edits
+from napari_ome_regions.objects.space import is_on
 from napari_ome_regions.viewer.layers.origin import LayerOrigin
 from napari_ome_regions.viewer.navigation.world import go_to, world_unit
 from napari_ome_regions.viewer.streaming.pointer import shows_final_at
@@ -30,7 +31,7 @@ class Target:
         return Voxel(along.get(axis, self.origin.channel or 0) for axis in self.edits.source.grid.axes)
 
     def holds(self, voxel: Voxel) -> bool:
-        return all(0 <= at < size for at, size in zip(voxel, self.edits.source.grid.shape, strict=True))
+        return is_on(self.edits.source.grid, voxel)
 
     def order(self) -> list[str]:
         """The labels' axes as the viewer has them: the last two are on the canvas."""
