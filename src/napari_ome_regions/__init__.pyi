@@ -21,6 +21,10 @@ from .errors import (
     TooLargeError,
 )
 from .export.convert import convert
+from .export.cutouts.crops import crop_cutouts
+from .export.cutouts.plan import Cutout, CutoutPlan, plan_cutouts
+from .export.cutouts.rows import read_cutouts
+from .export.cutouts.saving import SavedCutouts, save_cutouts
 from .export.save import Saved, save
 from .findings import Finding
 from .geometry.region import Region
@@ -53,6 +57,8 @@ __all__ = [
     "Container",
     "CorruptDataError",
     "CropPlan",
+    "Cutout",
+    "CutoutPlan",
     "EditError",
     "Edits",
     "Entry",
@@ -72,6 +78,7 @@ __all__ = [
     "Registration",
     "Saved",
     "SavedComponents",
+    "SavedCutouts",
     "SourceError",
     "TargetError",
     "TargetExistsError",
@@ -82,6 +89,7 @@ __all__ = [
     "components",
     "contacts",
     "convert",
+    "crop_cutouts",
     "edit",
     "load",
     "measure",
@@ -90,9 +98,12 @@ __all__ = [
     "open_pyramid",
     "openorganelle_datasets",
     "plan_crop",
+    "plan_cutouts",
     "prepare",
+    "read_cutouts",
     "register",
     "save",
+    "save_cutouts",
     "save_meshes",
     "set_cache_bytes",
     "set_disk_cache_bytes",

@@ -9,12 +9,14 @@ from napari_ome_regions.catalog.drivers.driver import Driver
 from napari_ome_regions.catalog.drivers.ground_truth import GroundTruth
 from napari_ome_regions.catalog.drivers.multiscales import LaterMultiscale, Multiscale
 from napari_ome_regions.catalog.drivers.plates import Plate
+from napari_ome_regions.catalog.drivers.precomputed import Precomputed
 from napari_ome_regions.catalog.drivers.tables import Table
 from napari_ome_regions.catalog.tree import CONSOLIDATED, CONTAINER_SUFFIX, DOCUMENTS
 from napari_ome_regions.overlay.folder import edits_folder
 
 DRIVERS: list[type[Driver]] = [
     LaterMultiscale,
+    Precomputed,  # the first to read a place's metadata, for buckets that deny absent keys
     Table,
     GroundTruth,
     Multiscale,
