@@ -198,7 +198,7 @@ def test_the_first_view_is_on_its_way_before_its_layer_is_made(qtbot, viewer, vo
     server, all_asked, was_early = serve(volume), threading.Event(), []
 
     def answer(request):
-        if sum("/s2/" in earlier.path for earlier in server.log) == 16**2:
+        if sum("/s2/" in earlier.path for earlier in server.chunks) >= 16**2:
             all_asked.set()
         return server.made_up(request)
 
