@@ -111,6 +111,7 @@ class FileChunks(ChunkSource):
         self.address = connection.local_address(path) or store.address.at(path)
         self.token = f"{store.token}/{path}"
         self.nbytes = encoding.chunk_bytes
+        self.file_limit = min(2 * self.nbytes + 2**20, MAX_READ_BYTES)
         self.slots = math.ceil(self.nbytes / 2**20)
         self.batch = max(1, store.batch // self.slots)
         self._checks: Shared[Reply | None] = Shared()
@@ -280,7 +281,7 @@ class FileChunks(ChunkSource):
         return self.store.get_each(reads, limit, _Timed(link, link.mark(), use) if link else use)
 
     async def _load(self, wants: Sequence[Want], emit: EmitOutcome, *, fresh: bool) -> None:
-        limit = min(2 * self.nbytes + 2**20, MAX_READ_BYTES)
+        limit = self.file_limit
         # An earlier run has guessed other lengths, and what it has left on the disk would never be quite enough.
         before = enough_share.set(max(map(self._share, wants)))
         try:

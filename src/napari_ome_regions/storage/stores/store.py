@@ -28,7 +28,7 @@ enough_share: ContextVar[float] = ContextVar("enough_share", default=1)
 
 def is_document(key: str) -> bool:
     """Whether a file is metadata, as opposed to chunks."""
-    return key.endswith((".json", ".zarray", ".zattrs", ".zgroup", ".zmetadata", "/info")) or key == "info"
+    return key.endswith((".json", ".xml", ".zarray", ".zattrs", ".zgroup", ".zmetadata", "/info")) or key == "info"
 
 
 class Part(NamedTuple):
