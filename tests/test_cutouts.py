@@ -227,3 +227,18 @@ def test_points_need_a_margin_and_rows_a_place_on_the_image(data, tmp_path, cli)
     assert "row1: It has no place along z" in cli(*command, "--margin", "0.02")[2]
     table.write_text("id,z_um,y_um,x_um\n4,9,9,9\n")
     assert "id4: The region" in cli(*command, "--margin", "0.02")[2]
+
+
+def test_a_cluster_writes_the_same_cutouts(data, tmp_path):
+    import distributed
+
+    local = {"n_workers": 1, "processes": False, "protocol": "tcp", "host": "127.0.0.1", "dashboard_address": None}
+    with distributed.LocalCluster(**local) as cluster:
+        there = save_cutouts(planned(data), tmp_path / "there", scheduler=cluster.scheduler_address)
+    here = save_cutouts(planned(data), tmp_path / "here")
+    contents = [
+        {path.relative_to(saved.path): content for path, content in stores.listing_of(saved.path).items()}
+        for saved in (there, here)
+    ]
+    assert contents[0] == contents[1]
+    assert len(save_cutouts(planned(data), there.path).kept) == 3

@@ -164,3 +164,19 @@ def test_ground_truth_on_a_larger_image_keeps_its_own_edge(tmp_path):
     table = omr.measure(labels)
     assert [(row["id"], row["touches_edge"]) for row in table.rows()] == [(1, False), (2, True)]
     assert table.unknown_voxels == 16**3 - 6**3
+
+
+def test_noise_is_measured_in_smaller_blocks(tmp_path, monkeypatch):
+    monkeypatch.setattr(jobs, "_WORKERS", 1)
+    ids = stores.noise((64, 64, 128))
+    labels, peaks = omr.open_pyramid(stores.write_image(tmp_path / "a.zarr", ids, chunks=16)), []
+    for most in (ids.size, ids.size // 32):
+        monkeypatch.setattr(measure, "_MOST_RUNS", most)
+        shares = []
+        tracemalloc.start()
+        table = omr.measure(labels, progress=shares.append)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+        assert table.columns["voxels"].tolist() == np.bincount(ids.ravel())[1:].tolist()
+        assert shares[-1] == pytest.approx(1)
+    assert peaks[1] < peaks[0] / 3

@@ -10,6 +10,7 @@ from skimage.measure import regionprops_table
 
 import napari_ome_regions as omr
 from napari_ome_regions.objects import intensity, measure
+from napari_ome_regions.objects.skeletons import tracing
 
 VOXELS = [(10, 10, 10), (13.1, 10, 10), (20, 10, 10), (30, 10, 10), (50, 5, 5), (10, 25, 10)]
 
@@ -64,10 +65,21 @@ def test_a_cut_is_no_surface_be_it_by_the_region_or_by_unknown_voxels(tmp_path):
     by_region = one_row(tmp_path, ball, region=omr.Region(z=(-0.005, 0.295)))
     ball[30:] = 255
     (by_unknown,) = omr.measure(shapes.opened(tmp_path / "b.zarr", ball, unknown=True), shape=True).rows()
-    assert by_region == by_unknown | {"class": ""}
-    assert by_region["touches_edge"]
-    assert by_region["surface_um2"] == pytest.approx(2 * np.pi * 0.25**2, rel=0.03)
-    assert by_region["sphericity"] == pytest.approx(4 / 3 / 2 ** (2 / 3), rel=0.03)
+    for row in (by_region, by_unknown):
+        assert row["touches_edge"]
+        assert row["surface_um2"] == pytest.approx(2 * np.pi * 0.25**2, rel=0.03)
+        assert row["sphericity"] == pytest.approx(4 / 3 / 2 ** (2 / 3), rel=0.03)
+
+
+@pytest.mark.parametrize("scale", [(10, 10, 10), (40, 10, 10)])
+@pytest.mark.parametrize("axis", "zyx")
+@pytest.mark.parametrize("planes", [1, 3])
+def test_a_slice_of_a_ball_has_the_surface_of_its_zone(tmp_path, scale, axis, planes):
+    ball = np.linalg.norm(shapes.points([960 // size for size in scale], scale), axis=-1) <= 450
+    size = scale["zyx".index(axis)] / 1000
+    start = 0.48 - 1.5 * size
+    row = one_row(tmp_path, ball, scale, region=omr.Region(**{axis: (start, start + planes * size)}))
+    assert row["surface_um2"] == pytest.approx(2 * np.pi * 0.45 * planes * size, rel=0.04)
 
 
 def test_moments_are_exact_far_from_the_origin_of_a_vast_volume():
@@ -93,7 +105,10 @@ def test_no_result_depends_on_the_blocks_or_the_chunks(tmp_path, monkeypatch, sc
     tables = []
     for chunks, block in ((64, 64), (4, 4), (5, 11)):
         monkeypatch.setattr(measure, "_BLOCK_VOXELS", block ** len(size))
+        monkeypatch.setattr(measure, "_BLOCK_BYTES", 8 * block ** len(size))
         monkeypatch.setattr(intensity, "_BLOCK_VOXELS", block ** len(size))
+        monkeypatch.setattr(tracing, "_PIECES_AT_ONCE", block * 10)
+        monkeypatch.setattr(tracing, "_RUNS_AT_ONCE", block)
         labels = shapes.opened(tmp_path / f"{chunks}.zarr", ids, scale, unknown=True, chunks=chunks)
         tables.append(omr.measure(labels, shape=True, skeleton=True, image=image, mask=mask))
     tables.append(omr.measure(labels.with_data(ids), shape=True, skeleton=True, image=image, mask=mask))

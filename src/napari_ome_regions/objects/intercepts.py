@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import Counter
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -63,7 +65,7 @@ def steps_between(one: LabelRuns, other: LabelRuns, lattice: Lattice, lines: Lin
     """
     within = np.zeros(one.size, np.int64)
     pieces = []
-    for mine, theirs, offsets in lattice.pairs(one, other):
+    for mine, theirs, offsets in lattice.pairs(one, other, lines.weights):
         a, b = one.take(mine), other.take(theirs)
         counts = {step: reached(a, b, offset) for step, offset in offsets.items()}
         weighted = np.sum([count * lines.weights[step] for step, count in counts.items()], axis=0)
@@ -88,6 +90,41 @@ def steps_outside(runs: LabelRuns, lattice: Lattice, lines: Lines) -> Tally:
         inside = np.maximum(np.minimum(x + lengths + dx, lattice.shape[2]) - np.maximum(x + dx, 0), 0)
         hidden += weight * (lengths - inside * row_is_inside)
     return merged([_steps(runs.ids, hidden=hidden)])
+
+
+class Rim(NamedTuple):
+    """An outermost plane of the volume.
+
+    A slanting step from there leaves the volume, and sees nothing of the surface that it passes on its way out. That
+    would lose most of a thin stack's surface. So its shadow on the plane counts for that part.
+    """
+
+    axis: int
+    at: int
+    lines: Lines
+
+    def steps_between(self, one: LabelRuns, other: LabelRuns, lattice: Lattice, unknown: int | None) -> Tally:
+        """Those of `all_steps` that cross no surface after all."""
+        found = steps_between(one, other, lattice, self.lines, unknown)
+        return _steps(found["id"], hidden=2 * found["within"] + found["hidden"])
+
+    def all_steps(self, runs: LabelRuns, lattice: Lattice) -> Tally:
+        """Every step on the plane, as one that is no longer hidden."""
+        every = _steps(runs.ids, hidden=-2 * sum(self.lines.weights.values()) * runs.lengths)
+        return merged([every, steps_outside(runs, lattice, self.lines)])
+
+
+def rims_of(lines: Lines, shape: tuple[int, ...]) -> list[Rim]:
+    rims = []
+    for axis, size in enumerate(shape):
+        weights: Counter[Step] = Counter()
+        for step, weight in lines.weights.items():
+            shadow = [0 if i == axis else part for i, part in enumerate(step)]
+            if step[axis] and (times := math.gcd(*shadow)):
+                z, y, x = (part // times for part in shadow)
+                weights[max((z, y, x), (-z, -y, -x))] += weight * times * min(abs(step[axis]), size) // 2
+        rims += [Rim(axis, at, Lines(dict(weights), lines.unit)) for at in (0, size - 1) if weights]
+    return rims
 
 
 def no_steps(ids: NDArray[np.integer]) -> Tally:

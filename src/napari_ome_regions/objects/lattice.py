@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -90,10 +90,17 @@ class Lattice:
             near[axis, -1], near[axis, 1] = lows[axis] < span.start + reach, ends[axis] > span.stop - reach
         return near
 
-    def pairs(self, one: LabelRuns, other: LabelRuns) -> Iterator[Pairs]:
+    def on_plane(self, runs: LabelRuns, axis: int, index: int) -> LabelRuns:
+        at = self.place(runs.starts)[axis]
+        if axis < 2:
+            return runs.take(at == index)
+        keys = runs.starts + (index - at)
+        return LabelRuns(runs.ids, keys, keys + 1).take((runs.starts <= keys) & (keys < runs.stops))
+
+    def pairs(self, one: LabelRuns, other: LabelRuns, only: Collection[Step] = ()) -> Iterator[Pairs]:
         """The runs of `other` that a step from a run of `one` may reach, for all steps into one row at a time."""
-        for dz, dy in dict.fromkeys(step[:2] for step in self.steps):
-            steps = [step for step in self.steps if step[:2] == (dz, dy)]
+        for dz, dy in dict.fromkeys(step[:2] for step in only or self.steps):
+            steps = [step for step in only or self.steps if step[:2] == (dz, dy)]
             offsets = [self.key(*step) for step in steps]
             firsts = np.searchsorted(other.stops, one.starts + min(offsets), "right")
             counts = np.searchsorted(other.starts, one.stops + max(offsets)) - firsts

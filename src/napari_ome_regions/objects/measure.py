@@ -17,11 +17,13 @@ from napari_ome_regions.arrays.unchanged import sources_unchanged
 from napari_ome_regions.arrays.voxels import Voxels
 from napari_ome_regions.errors import RegionError
 from napari_ome_regions.export.parts import upright
+from napari_ome_regions.export.stages import stage_of
 from napari_ome_regions.geometry.region import Region
 from napari_ome_regions.geometry.registration import level_for
 from napari_ome_regions.objects.intensity import intensities
-from napari_ome_regions.objects.intercepts import lines_for
+from napari_ome_regions.objects.intercepts import Lines, lines_for
 from napari_ome_regions.objects.masked import Mask, overlaps
+from napari_ome_regions.objects.scanning import TooManyRunsError
 from napari_ome_regions.objects.shape import shape_columns
 from napari_ome_regions.objects.skeletons.tracing import skeleton_columns
 from napari_ome_regions.objects.survey import survey
@@ -43,8 +45,10 @@ from napari_ome_regions.storage.loop import Cancel
 from napari_ome_regions.text import plain
 
 _BLOCK_BYTES = 2**26
+"""Large, so that many chunks are on their way at once."""
 _BLOCK_VOXELS = 2**23
-"""A block of noise has a run for each voxel, whatever its type."""
+"""For the passes that need more room for each voxel."""
+_MOST_RUNS = 2**21
 
 _Columns = dict[str, NDArray[Any]]
 
@@ -190,7 +194,7 @@ class _Volume:
     def __init__(self, request: _Request, place: dict[str, int], job: Job) -> None:
         self._request, self._part, self._place, self._job = request, request.part, place, job
         self._voxels, self._grid = volume_at(request.part, place), space_grid(request.part)
-        self._edges = _edges_of(self._voxels)
+        self._edges = _edges_of(self._voxels, _BLOCK_VOXELS)
         self._matrix = world_matrix(request.part, self._grid)
         self._voxel = self._matrix[:-1, :-1]
         self._voxel_volume = abs(float(np.linalg.det(self._voxel)))
@@ -199,7 +203,7 @@ class _Volume:
     def measure(self) -> _Found:
         request, unknown = self._request, self._part.legend.unknown
         lines = lines_for(self._voxel) if request.shape or request.skeleton else None
-        found = survey(self._voxels, self._edges, unknown, lines, self._job)
+        found = self._survey(lines)
         is_known = found["id"] != unknown if unknown is not None else np.ones(len(found["id"]), bool)
         tally = found if is_known.all() else {name: column[is_known] for name, column in found.items()}
         unknown_voxels = int(found["voxels"][~is_known].sum())
@@ -232,6 +236,16 @@ class _Volume:
             count_inside=int(((2 * inside >= judged) & (inside > 0)).sum()),
         )
         return _Found(columns, unknown_voxels, totals, self._notices)
+
+    def _survey(self, lines: Lines | None) -> Tally:
+        unknown, large = self._part.legend.unknown, _edges_of(self._voxels, 4 * _BLOCK_VOXELS)
+        progress = stage_of(self._job, 1)
+        first, second = (Job(progress, self._job.cancel, self._job.scheduler) for _ in range(2))
+        try:
+            return survey(self._voxels, large, unknown, lines, first, _MOST_RUNS)
+        except TooManyRunsError:  # noise has a run for each voxel, so it starts again in blocks that can hold those
+            self._edges = _edges_of(self._voxels, min(_BLOCK_VOXELS, _MOST_RUNS))
+            return survey(self._voxels, self._edges, unknown, lines, second, math.inf)
 
     def _size_and_place(self, tally: Tally) -> _Columns:
         ids, counts, axes = tally["id"], tally["voxels"], self._grid.axes
@@ -271,7 +285,7 @@ class _Volume:
         return Mask(under, self._request.mask_ids, mask.legend.unknown, is_annotation(mask.legend))
 
 
-def _edges_of(volume: Voxels) -> Edges:
+def _edges_of(volume: Voxels, voxels: int) -> Edges:
     """Along three axes, also for a plane."""
-    edges = block_edges(volume, min(_BLOCK_BYTES, _BLOCK_VOXELS * volume.dtype.itemsize))
+    edges = block_edges(volume, min(_BLOCK_BYTES, voxels * volume.dtype.itemsize))
     return [[0, 1], *edges][-3:]

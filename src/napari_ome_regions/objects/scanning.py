@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
+import threading
 from typing import Any
 
 import numpy as np
@@ -20,12 +22,19 @@ from napari_ome_regions.storage.chunks.palette import expanded
 from napari_ome_regions.storage.chunks.source import ABSENT, Held, Index
 
 
-def read_runs(volume: Voxels, lattice: Lattice, box: Box, options: ReadOptions) -> LabelRuns:
+class TooManyRunsError(Exception):
+    """A box has more runs than were allowed, as noise does."""
+
+
+def read_runs(volume: Voxels, lattice: Lattice, box: Box, options: ReadOptions, most: float = math.inf) -> LabelRuns:
     """The runs of every value but 0. `box` has three axes; a 2D volume is its one plane."""
     view = _stored_view(volume)
     if view is None:
-        return runs_of(volume.read(box[-len(volume.shape) :], options), lattice, box, volume.dtype)
-    pieces = _runs_by_chunk(view, lattice, box, options)
+        block = volume.read(box[-len(volume.shape) :], options)
+        if block.size > most and np.count_nonzero(block[..., 1:] != block[..., :-1]) > most:
+            raise TooManyRunsError
+        return runs_of(block, lattice, box, volume.dtype)
+    pieces = _runs_by_chunk(view, lattice, box, options, most)
     return _mended(in_order(pieces)) if pieces else no_runs(volume.dtype)
 
 
@@ -57,7 +66,9 @@ def _stored_view(volume: Voxels) -> SelectedVoxels | None:
     return volume if is_box else None
 
 
-def _runs_by_chunk(view: SelectedVoxels, lattice: Lattice, box: Box, options: ReadOptions) -> list[LabelRuns]:
+def _runs_by_chunk(
+    view: SelectedVoxels, lattice: Lattice, box: Box, options: ReadOptions, most: float
+) -> list[LabelRuns]:
     """The block is never put together, so an absent chunk costs nothing, and the others are seen just once."""
     stored, picks = view.base, [pick for pick in view.picks if isinstance(pick, range)]
     assert isinstance(stored, ChunkedVoxels)
@@ -69,8 +80,12 @@ def _runs_by_chunk(view: SelectedVoxels, lattice: Lattice, box: Box, options: Re
     order = [*(axis for axis in range(len(picks)) if axis not in view.order), *view.order]
     scan = functools.partial(runs_of, lattice=lattice, dtype=view.dtype)
     found: list[LabelRuns] = []
+    count, counting = 0, threading.Lock()
 
     def deliver(index: Index, chunk: Held) -> None:
+        nonlocal count
+        if count > most:
+            return
         if chunk is ABSENT:
             if not stored.fill:
                 return
@@ -78,9 +93,13 @@ def _runs_by_chunk(view: SelectedVoxels, lattice: Lattice, box: Box, options: Re
         keys, places = zip(*(along[at] for along, at in zip(parts, index, strict=True)), strict=True)
         runs = scan(expanded(chunk)[keys].transpose(order), box=(range(1), *(places[axis] for axis in view.order))[-3:])
         if runs.size:
-            found.append(runs)
+            with counting:
+                found.append(runs)
+                count += runs.size
 
     claim(stored.source, list(itertools.product(*parts)), options.urgency, deliver).wait(options.cancel)
+    if count > most:
+        raise TooManyRunsError
     return found
 
 

@@ -28,6 +28,7 @@ from napari_ome_regions.export.cutouts.sharing import fetched, nearby_order
 from napari_ome_regions.export.parts import upright
 from napari_ome_regions.export.save import FORMATS, format_for, is_export
 from napari_ome_regions.export.seal import seal
+from napari_ome_regions.export.stages import stage_of
 from napari_ome_regions.export.target import check_target, source_paths, staged
 from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.storage.loop import Cancel
@@ -211,19 +212,12 @@ class _Run:
         )
 
     def _write_one(self, item: _Item) -> None:
-        shown = 0.0
-
-        def advance(share: float) -> None:
-            nonlocal shown
-            step, shown = max(0.0, share - shown), max(shown, share)
-            self._job.advance(step * item.size)
-
         def finish(new: Path) -> None:
             seal(new, job)
             # Before the export takes its place, so that none is ever there without a record.
             self._records.keep(item.path.name, Record(request, seal_digest(new), item.row))
 
-        request, whole = self._request(item), self._job
+        request, whole, advance = self._request(item), self._job, stage_of(self._job, item.size)
         job = Job(lambda share: advance(0.99 * share), whole.cancel, whole.scheduler, 0, whole.allow_empty)
         allowed = functools.partial(self._allowed, item, self._may_replace(item))
         with staged(allowed(), allowed, finish=finish) as new:

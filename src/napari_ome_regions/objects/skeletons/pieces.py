@@ -6,7 +6,7 @@ nothing breaks and nothing fuses, however large the cells.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +33,19 @@ class Graph(NamedTuple):
         numbers = np.cumsum(is_kept) - 1
         links = numbers[self.links[:, is_kept[self.links[0]]]]
         return Graph(self.owners[is_kept], self.keys[is_kept], self.voxels[is_kept], self.sums[is_kept], links)
+
+    def divided(self, batches: Integers) -> Iterator[Graph]:
+        """By a number for each piece, which all pieces of an object share."""
+        numbers, links = np.empty_like(batches), _places_by_value(batches[self.links[0]])
+        for batch, pieces in _places_by_value(batches).items():
+            numbers[pieces] = np.arange(len(pieces))
+            own = numbers[self.links[:, links.get(batch, pieces[:0])]]
+            yield Graph(self.owners[pieces], self.keys[pieces], self.voxels[pieces], self.sums[pieces], own)
+
+
+def _places_by_value(values: Integers) -> dict[int, Integers]:
+    order, counts = np.argsort(values, kind="stable"), np.bincount(values)
+    return {value: places for value, places in enumerate(np.split(order, np.cumsum(counts)[:-1])) if len(places)}
 
 
 def cut_at_cells(runs: LabelRuns, cells: Integers, lattice: Lattice) -> LabelRuns:

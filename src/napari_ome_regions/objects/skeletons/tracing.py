@@ -155,10 +155,8 @@ def _trace(tracer: _Tracer, edges: Edges, job: Job) -> Tally:
     graph = side_by_side(graphs)
     graphs.clear()
     graph = graph._replace(links=np.concatenate([graph.links, *links], axis=1))
-    batches = _batches(graph.owners, _PIECES_AT_ONCE)
-    for number in np.unique(batches).tolist():
+    for some in graph.divided(_batches(graph.owners, _PIECES_AT_ONCE)):
         job.cancel.check()
-        is_in = batches == number
-        finished.add(tracer.lines(fused(graph.of(is_in), tracer.cells, tracer.lattice)[0]))
-        job.advance(0.1 * float(is_in.mean()))
+        finished.add(tracer.lines(fused(some, tracer.cells, tracer.lattice)[0]))
+        job.advance(0.1 * len(some.keys) / count)
     return finished.total()
