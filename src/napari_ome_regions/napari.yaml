@@ -26,7 +26,7 @@ contributions:
       title: Correct labels
       python_name: napari_ome_regions.widgets.edit.dock:EditDock
     - id: napari-ome-regions.objects
-      title: See objects as meshes
+      title: Measure objects, and see them
       python_name: napari_ome_regions.widgets.objects.dock:ObjectsDock
     - id: napari-ome-regions.views
       title: See other planes, mark places and save figures

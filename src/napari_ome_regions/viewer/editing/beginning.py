@@ -25,8 +25,9 @@ from napari_ome_regions.viewer.layers.held import Held, held_in
 from napari_ome_regions.viewer.layers.origin import KEY
 from napari_ome_regions.viewer.layers.ours import origin_of
 from napari_ome_regions.viewer.show import add_layers
+from napari_ome_regions.viewer.tables.tinted import own_opacity
 
-_LOOK = ("opacity", "blending", "contour", "brush_size")
+_LOOK = ("blending", "contour", "brush_size")
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,7 @@ class Beginning:
         else:
             layer = old
         if old is not None and old is not layer:
+            layer.opacity = own_opacity(old)
             for name in _LOOK:
                 setattr(layer, name, getattr(old, name))
             viewer.layers.move(viewer.layers.index(layer), viewer.layers.index(old))

@@ -14,6 +14,7 @@ from napari_ome_regions.viewer.layers.build import checksum_of
 from napari_ome_regions.viewer.layers.channels import group_channels, pyramid_of_channels
 from napari_ome_regions.viewer.layers.current import LayerState, common_unit, geometry_of, is_same_place
 from napari_ome_regions.viewer.layers.ours import has_voxels
+from napari_ome_regions.viewer.navigation.boxes import HELPER
 
 if TYPE_CHECKING:
     from napari_ome_regions.edits.loaded import AsLoaded
@@ -81,7 +82,9 @@ class Held:
 
 def held_in(viewer: Any) -> list[Held]:
     """From the bottom of the layer list."""
-    layers = {LayerState.of(layer): layer for layer in viewer.layers if has_voxels(layer)}
+    layers = {
+        LayerState.of(layer): layer for layer in viewer.layers if has_voxels(layer) and HELPER not in layer.metadata
+    }
     unit = common_unit(layers)
     return [
         Held([layers[state] for state in group], group, unit, layers[group[0]].source.parent is not None)

@@ -14,6 +14,7 @@ from napari_ome_regions.viewer.editing.unsaved import saving
 from napari_ome_regions.viewer.layers.build import LayerData
 from napari_ome_regions.viewer.layers.channels import pyramid_of_channels
 from napari_ome_regions.viewer.layers.current import LayerState, common_unit, pyramid_of
+from napari_ome_regions.viewer.navigation.boxes import HELPER
 from napari_ome_regions.viewer.streaming.status import notify
 
 _MAX_LAZY_BYTES = 4 * 10**9
@@ -33,6 +34,7 @@ def _write(path: str, layers: Sequence[LayerData]) -> list[str]:
     states = [
         LayerState(list(data) if options.get("multiscale") else [data], options, kind == "labels")
         for data, options, kind in layers
+        if len(layers) == 1 or HELPER not in options.get("metadata", {})
     ]
     unit, images = common_unit(states), [state for state in states if not state.is_labels]
     parts = [pyramid_of_channels(images, unit)] if images else []

@@ -12,6 +12,7 @@ from napari_ome_regions.errors import OmeRegionsError
 from napari_ome_regions.formats.entries import Entry
 from napari_ome_regions.formats.fields import shown
 from napari_ome_regions.viewer.layers.ours import origin_of, stream_of
+from napari_ome_regions.viewer.tables.tinted import own_opacity
 from napari_ome_regions.viewer.workspaces.colours import parse_image_colours, parse_label_colours
 
 _LARGEST_VALUE = 3e38
@@ -62,7 +63,7 @@ def _readers(layer: Any) -> dict[str, Reader]:
 
 def settings_of(layer: Any) -> dict[str, Any]:
     """All but the layer's visibility and colormap."""
-    settings = {key: getattr(layer, key) for key in _readers(layer)}
+    settings: dict[str, Any] = {key: getattr(layer, key) for key in _readers(layer)} | {"opacity": own_opacity(layer)}
     if (plane := settings.pop("plane", None)) and layer.depiction == "plane":
         settings["plane"] = plane.model_dump()
     return {key: _as_json(value) for key, value in settings.items()}
