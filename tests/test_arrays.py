@@ -115,8 +115,8 @@ def test_n5_short_edge_blocks_and_block_modes(tmp_path):
     (path / "2/2/2").write_bytes(struct.pack(">HH4I", 1, 3, 5, 7, 3, 0))
     with pytest.raises(omr.CorruptDataError, match="varlength"):
         pixels(path)
-    stores.edit_json(path / "attributes.json", lambda document: document.update(compression={"type": "lz4"}))
-    with pytest.raises(omr.MetadataError, match='codec "lz4"'):
+    stores.edit_json(path / "attributes.json", lambda document: document.update(compression={"type": "jpeg"}))
+    with pytest.raises(omr.MetadataError, match='codec "jpeg"'):
         pixels(path)
 
 

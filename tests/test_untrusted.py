@@ -17,6 +17,7 @@ import numcodecs
 import numpy as np
 import pytest
 import stores
+import written
 import zarr
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -260,6 +261,43 @@ STORES = [
         "labels/.zattrs": {"labels": ["a"]},
         "labels/a/.zattrs": CLEAN,
         "labels/a/s0/.zarray": V2,
+    },
+    {
+        "datasource-properties.json": written.webknossos_properties(
+            mags=[
+                {
+                    "mag": [2, 2, 1],
+                    "path": "./color/1",
+                    "axisOrder": {"c": 0, "x": 2, "y": 3, "z": 4},
+                    "channelIndex": 0,
+                }
+            ],
+            additionalAxes=[{"name": "t", "bounds": [0, 2], "index": 1}],
+            defaultViewConfiguration={"color": [1, 2, 3], "intensityRange": [0, 9]},
+        ),
+        "color/1/.zarray": stores.array_document((1, 2, 8, 8, 8)),
+    },
+    {
+        "attributes.json": {"multiscales": written.multiscales("xyz", {"s0": (4, 4, 8), "s1": (8, 8, 8)}, type="mean")},
+        "s0/attributes.json": N5,
+        "s1/attributes.json": N5 | {"dimensions": [4, 4, 8]},
+    },
+    {
+        ".zattrs": {"painteraData": {"type": "label"}},
+        "data/.zattrs": {"multiScale": True, "resolution": [4, 4, 40], "offset": [0, 0, 0]},
+        "data/s0/.zarray": V2,
+        "data/s1/.zarray": stores.array_document((10, 11, 15)),
+        "data/s1/.zattrs": {"downsamplingFactors": [2, 2, 1]},
+    },
+    {"attributes.json": N5 | {"pixelWidth": 4, "pixelHeight": 4, "pixelUnit": "nm", "numSlices": 8, "xOrigin": 2}},
+    {
+        ".zarray": V2,
+        ".zattrs": {"axistags": {"axes": [{"key": key, "resolution": 4} for key in "zyx"]}, "axis_units": {"x": "nm"}},
+    },
+    {".zarray": V2, ".zattrs": {"voxel_size": [4, 4], "types": ["space", "space", "channel"]}},
+    {
+        ".zattrs": {"multiscales": written.multiscales("yx", {"s0": (4, 4)}), "image-label": {}},
+        "s0/zarr.json": V3 | {"dimension_names": ["y", "x"]},
     },
 ]
 

@@ -3,23 +3,30 @@
 from __future__ import annotations
 
 import functools
-import math
 import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from napari_ome_regions.arrays.chunked import ChunkedVoxels, stored_voxels
+from napari_ome_regions.arrays.reading import ReadOptions
+from napari_ome_regions.arrays.voxels import SelectedVoxels
+from napari_ome_regions.arrays.whole_numbers import WholeNumbers
+from napari_ome_regions.catalog.surroundings import has_paintera_merges
 from napari_ome_regions.catalog.tree import Node, Tree
-from napari_ome_regions.formats import cellmap, display, native
+from napari_ome_regions.errors import SourceError
+from napari_ome_regions.formats import cellmap, display, groups, native
 from napari_ome_regions.formats.arrays import NeedsZarrError, parse_array
 from napari_ome_regions.formats.fields import Attributes, Fields, shown
 from napari_ome_regions.formats.geometry import PyramidGeometry
 from napari_ome_regions.formats.layout import ArrayLayout, Flavour
+from napari_ome_regions.formats.ordering import from_finest
 from napari_ome_regions.pyramids.level import Level
 from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.pyramids.recipe import Recipe, Source
 from napari_ome_regions.storage.chunks.files import FileChunks
 from napari_ome_regions.storage.loop import gather, on_own_thread
+
+_SAMPLE_SIDE = 128
 
 
 @dataclass(frozen=True)
@@ -68,8 +75,10 @@ async def stored_levels(
             fields.note("absent-level", f"The level {shown(name)} is declared, but not stored.")
         elif all(item.path != other.node.path for other in arrays):
             arrays.append(StoredArray(name.strip("./") or name, item, await layout_of(tree, item, fields), dataset))
-    ordered = sorted(arrays, key=lambda array: -math.prod(array.layout.shape))
-    if [array.name for array in ordered] != [array.name for array in arrays]:
+    statements = [{**array.node.attributes, **array.dataset} for array in arrays]
+    order = from_finest(statements, [array.layout.shape for array in arrays], fields)
+    ordered = [arrays[number] for number in order]
+    if order != sorted(order):
         fields.note("level-order", "The levels are not listed from the finest, and were sorted.")
     if len({len(array.layout.shape) for array in ordered}) > 1:
         raise fields.error("datasets", "lists arrays with different numbers of axes.")
@@ -86,31 +95,55 @@ async def _under_labels(tree: Tree, path: str) -> bool:
     return "labels" in path[len(posixpath.dirname(root)) :].casefold().split("/")
 
 
+def _has_whole_numbers(levels: Sequence[Level]) -> bool:
+    """Judged by the middle chunk of the finest and of the coarsest level."""
+    for level in {levels[0], levels[-1]}:
+        edges = [level.voxels.chunk_edges(axis) for axis in range(len(level.shape))]
+        middle = [range(along[len(along) // 2 - 1], along[len(along) // 2])[:_SAMPLE_SIDE] for along in edges]
+        try:
+            level.of_labels("").voxels.read(middle, ReadOptions())
+        except SourceError:
+            return False
+    return True
+
+
 async def build_pyramid(
-    tree: Tree, node: Node, arrays: Sequence[StoredArray], geometry: PyramidGeometry, fields: Fields
+    tree: Tree,
+    node: Node,
+    arrays: Sequence[StoredArray],
+    geometry: PyramidGeometry,
+    fields: Fields,
+    *,
+    is_marked: bool = False,
 ) -> Pyramid:
+    """`is_marked` says that a file beside it calls it labels."""
     attributes = node.attributes
     geometry = native.with_saved_rotation(native.with_mib_position(geometry, attributes, fields), attributes, fields)
     address = tree.store.address.at(node.path)
-    name = tree.name_of(node.path)
-    legend = cellmap.class_legend(attributes, arrays[0].node.attributes)
-    marked = legend is not None or "cellmap" in attributes or display.has_label_metadata(attributes, fields)
-    is_labels = marked or (not is_prediction(name) and await _under_labels(tree, node.path))
-    if is_labels and arrays[0].layout.dtype.kind == "f":
-        if marked:
-            fields.note("float-labels", "It is marked as labels, but holds floats, so it is shown as an image.")
-        is_labels = False
-    grid = geometry.grids[0]
-    count = grid.shape[grid.axes.index("c")] if "c" in grid.axes else 1
+    name = tree.name_of(posixpath.dirname(node.path) if "painteraData" in attributes else node.path)
     levels = tuple(
-        Level(
-            array.name,
-            level_grid,
-            stored_voxels(tree.connection, array.node.path, array.layout),
-            None if is_labels else name,
-        )
+        Level(array.name, level_grid, stored_voxels(tree.connection, array.node.path, array.layout), name)
         for array, level_grid in zip(arrays, geometry.grids, strict=True)
     )
+    legend = cellmap.class_legend(attributes, [array.node.attributes for array in arrays])
+    is_marked |= display.has_label_metadata(attributes, fields)
+    is_marked |= groups.is_paintera_labels(attributes, arrays[0].node.attributes)
+    is_cellmap = legend is not None or "cellmap" in attributes
+    if arrays[0].layout.dtype.kind != "f":
+        is_labels = is_marked or is_cellmap or (not is_prediction(name) and await _under_labels(tree, node.path))
+    else:  # predictions lie among labels too, and have CellMap's attributes
+        is_labels = is_marked and await on_own_thread(functools.partial(_has_whole_numbers, levels))
+        if not is_labels and (is_marked or is_cellmap):
+            fields.note("float-labels", "It is marked as labels, but holds floats, so it is shown as an image.")
+    if is_labels:
+        levels = tuple(level.of_labels(name) for level in levels)
+    if is_labels and "painteraData" in attributes and await has_paintera_merges(tree, node):
+        fields.note(
+            "paintera-merges",
+            "The ids are Paintera's fragments; its merges are not applied. Export the labels from it to have segments.",
+        )
+    grid = geometry.grids[0]
+    count = grid.shape[grid.axes.index("c")] if "c" in grid.axes else 1
     return Pyramid(
         name=name,
         kind="labels" if is_labels else "image",
@@ -127,6 +160,7 @@ async def build_pyramid(
 
 def path_of(level: Level) -> str | None:
     """Where in its store the array of a level lies, if the level is one stored array."""
-    if isinstance(level.voxels, ChunkedVoxels) and isinstance(level.voxels.source, FileChunks):
-        return level.voxels.source.path
-    return None
+    voxels = level.voxels
+    while isinstance(voxels, SelectedVoxels | WholeNumbers):
+        voxels = voxels.base
+    return voxels.source.path if isinstance(voxels, ChunkedVoxels) and isinstance(voxels.source, FileChunks) else None

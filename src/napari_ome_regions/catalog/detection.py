@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from dataclasses import dataclass
 
+from napari_ome_regions.catalog.drivers import webknossos
 from napari_ome_regions.catalog.drivers.driver import Driver, Place
 from napari_ome_regions.catalog.drivers.groups import Group
 from napari_ome_regions.catalog.drivers.known import DRIVERS
@@ -33,7 +34,9 @@ async def detect(place: Place) -> Driver:
     if not found and await _is_of_another_flavour(place):
         await place.read_every_flavour()
         found = await detect_marked(place)
-    return found or await Levels.detect(place) or await Group.detect(place)
+    for driver in (Levels, webknossos.Layer, webknossos.Dataset):  # these are known by what they hold
+        found = found or await driver.detect(place)
+    return found or await Group.detect(place)
 
 
 async def _is_of_another_flavour(place: Place) -> bool:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import asyncio
 import posixpath
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Coroutine, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
 
 from napari_ome_regions.errors import AccessDeniedError, OmeRegionsError
 from napari_ome_regions.formats import groups
@@ -17,6 +18,8 @@ from napari_ome_regions.storage.loop import Shared, gather
 from napari_ome_regions.storage.stores.connection import Connection
 from napari_ome_regions.storage.stores.store import Listing
 from napari_ome_regions.text import natural_order
+
+T = TypeVar("T")
 
 DOCUMENTS = ("zarr.json", ".zattrs", ".zarray", ".zgroup", "attributes.json")
 CONSOLIDATED = ".zmetadata"
@@ -64,6 +67,8 @@ class Tree:
         self._consolidated: dict[str, dict[str, list[str]]] = {}
         self._reads: Shared[Attributes | None] = Shared()
         self._root: str | None = None
+        self._results: dict[Hashable, Any] = {}
+        self._making: Shared[Any] = Shared()
 
     def inside(self, folder: str, relative: str) -> str | None:
         """The path that metadata means by `relative`, or None if that would leave the container."""
@@ -77,6 +82,12 @@ class Tree:
         if key not in self._documents:
             self._documents[key] = await self._reads.get(key, lambda: self._read(key))
         return self._documents[key]
+
+    async def once(self, key: Hashable, make: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """What `make` gives, kept for all pyramids that share it, such as a parsed file beside them."""
+        if key not in self._results:
+            self._results[key] = await self._making.get(key, make)
+        return cast(T, self._results[key])
 
     async def _read(self, key: str) -> Attributes | None:
         reply = await self.store.get(key, limit=MAX_DOCUMENT_BYTES)
@@ -135,12 +146,15 @@ class Tree:
             *groups.scene_members(attributes),
         ]
         listing = await self.listing(node.path)
+        hidden: tuple[str, ...] = ("__MACOSX",)
+        if "painteraData" in attributes:
+            named, hidden = [*named, "data"], (*hidden, *groups.PAINTERA_INDEXES)
         names = await self._consolidated_children(node.path) if listing is None else list(listing.folders)
         if listing is None and groups.is_series(attributes):
             named += await self._series(node)
         if names is None and not named:
             return None
-        visible = (name for name in names or () if not name.startswith(".") and name != "__MACOSX")
+        visible = (name for name in names or () if not name.startswith(".") and name not in hidden)
         return list(dict.fromkeys([*named, *sorted(visible, key=natural_order)]))
 
     async def _series(self, node: Node) -> list[str]:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from napari_ome_regions.errors import MetadataError, TooLargeError
-from napari_ome_regions.formats.codecs import Codec
+from napari_ome_regions.formats.codecs import N5_LZ4, Codec
 from napari_ome_regions.formats.fields import Attributes, Fields, as_list, optional_integer, shown
-from napari_ome_regions.formats.layout import ArrayLayout, Flavour, Packing
+from napari_ome_regions.formats.layout import ArrayLayout, Flavour, MultisetPacking, Packing
 from napari_ome_regions.formats.unsafe_codecs import refuse_unsafe
 from napari_ome_regions.text import format_bytes
 
@@ -21,6 +21,7 @@ MAX_AXIS_LENGTH = 2**24
 MAX_CHUNKS_PER_SHARD = 2**21
 
 _N5_CODECS = {"gzip": "gzip", "zlib": "zlib", "bzip2": "bz2", "xz": "lzma", "blosc": "blosc", "zstd": "zstd"}
+_N5_CODECS["lz4"] = N5_LZ4
 _VOXEL_BY_VOXEL = ("astype", "bitround", "fixedscaleoffset", "quantize")
 _CHECKSUMS = ("crc32c", "crc32", "adler32", "fletcher32", "jenkins_lookup3")
 """Each adds four bytes, so the length of a shard's index is known."""
@@ -207,9 +208,10 @@ def _n5(document: Attributes, shape: tuple[int, ...], fields: Fields) -> ArrayLa
     kind = fields.text(document, "compression", "type") or fields.text(document, "compressionType") or "raw"
     if kind != "raw" and kind not in _N5_CODECS:
         raise fields.error("compression", f"names the codec {shown(kind)}, which is not supported.")
-    if document.get("isLabelMultiset"):
-        raise fields.error("isLabelMultiset", "marks Paintera's varlength blocks, which are not supported.")
     chunks = _chunk_shape(document.get("blockSize"), "blockSize", len(shape), fields)[::-1]
     dtype = _dtype(document.get("dataType"), "dataType", fields).newbyteorder(">")
     codecs = () if kind == "raw" else (Codec(_N5_CODECS[kind]),)
-    return ArrayLayout("n5", shape, Packing(chunks, dtype, tuple(range(len(shape))), codecs))
+    order = tuple(range(len(shape)))
+    if document.get("isLabelMultiset"):
+        return ArrayLayout("n5", shape, MultisetPacking(chunks, np.dtype(np.uint64), order, codecs))
+    return ArrayLayout("n5", shape, Packing(chunks, dtype, order, codecs))

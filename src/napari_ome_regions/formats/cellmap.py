@@ -8,6 +8,7 @@ from __future__ import annotations
 import itertools
 import zlib
 from collections.abc import Sequence
+from typing import Any
 
 from napari_ome_regions.formats.display import Colour, Legend
 from napari_ome_regions.formats.fields import Attributes, Fields, as_list, optional_integer
@@ -97,16 +98,22 @@ def count_of(level: Attributes, kind: str) -> int | None:
     return optional_integer(Fields().get(level, "cellmap", "annotation", "complement_counts", kind))
 
 
-def class_legend(group: Attributes, finest: Attributes) -> Legend | None:
-    """The meaning of a single class's values, or None if the pyramid is not a class."""
+def class_legend(group: Attributes, levels: Sequence[Attributes]) -> Legend | None:
+    """The meaning of a single class's values, or None if the pyramid is not a class. Any level may state it."""
     fields = Fields()
-    annotation = fields.get(group, "cellmap", "annotation") or fields.get(finest, "cellmap", "annotation")
-    if (name := fields.text(annotation, "class_name")) is None:
+
+    def stated(*path: str) -> Any:
+        values = (fields.get(holder, "cellmap", "annotation", *path) for holder in (group, *levels))
+        return next((value for value in values if value is not None), None)
+
+    if not isinstance(name := stated("class_name"), str | int | float):
         return None
-    encoding = fields.get(annotation, "annotation_type", "encoding")
-    unknown = optional_integer(fields.get(encoding, "unknown"))
-    if "instance" in (fields.text(annotation, "annotation_type", "type") or ""):
+    name, encoding = str(name), stated("annotation_type", "encoding")
+    unknown = optional_integer(stated("annotation_type", "encoding", "unknown"))
+    if "instance" in str(stated("annotation_type", "type")):
         # Instances are numbered straight through the value that stands for unknown; only the count tells.
-        return Legend(unknown=None if count_of(finest, "unknown") == 0 else unknown, class_name=name)
+        counts = (count_of(holder, "unknown") for holder in (*levels, group))
+        is_id = next((count for count in counts if count is not None), None) == 0
+        return Legend(unknown=None if is_id else unknown, class_name=name)
     present = optional_integer(fields.get(encoding, "present")) or 1
     return Legend({present: name}, {present: class_colour(name)}, unknown, name)

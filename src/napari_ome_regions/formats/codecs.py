@@ -13,12 +13,14 @@ from typing import Any
 import numpy as np
 
 from napari_ome_regions.formats.expansion import TOO_LARGE, decode_within
+from napari_ome_regions.formats.lz4_blocks import decode_lz4_blocks
 from napari_ome_regions.formats.zstd_frames import BLOCK_BYTES, closed_start, stated_bytes
 
 Bytes = bytes | memoryview
 
 _STREAMS = ("gzip", "zlib", "bz2", "lzma", "zstd")
 _FRAMED = ("blosc", "lz4")
+N5_LZ4 = "N5's lz4"
 _FILTERS = (
     *("adler32", "astype", "bitround", "crc32", "crc32c", "delta", "fixedscaleoffset", "fletcher32"),
     *("jenkins_lookup3", "packbits", "pcodec", "quantize", "shuffle", "zfpy"),
@@ -35,7 +37,7 @@ class Codec:
 
     def problem(self) -> str | None:
         """Why this codec cannot be used, if it cannot."""
-        if self.name in (*_STREAMS, *_FRAMED):
+        if self.name in (*_STREAMS, *_FRAMED, N5_LZ4):
             return None
         if self.name == "pickle":
             return "can run any code, and is refused"
@@ -100,6 +102,8 @@ class Codec:
                 return self._inflate(data, limit)
             if self.name in _FRAMED:
                 return self._unframe(data, limit)
+            if self.name == N5_LZ4:
+                return memoryview(decode_lz4_blocks(bytes(data), limit))
             decoded = decode_within(self.name, self._make(), data, limit)
             return np.ascontiguousarray(decoded).reshape(-1).view(np.uint8).data
         except Exception as error:  # each library has its own error types for bad input

@@ -28,6 +28,8 @@ class Channel:
     colour: Colour | None = None
     window: tuple[float, float] | None = None
     active: bool = True
+    inverted: bool = False
+    """Whether low values are drawn bright."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,7 @@ def parse_channels(attributes: Attributes, count: int, fields: Fields) -> tuple[
                 (red, green, blue, 255) if colour or grey else None,
                 (start, end) if start is not None and end is not None and start < end else None,
                 fields.get(item, "active") is not False,
+                str(fields.get(item, "inverted")).casefold() in ("true", "1"),
             )
         )
     if len(listed) != count or not all(channel.colour and channel.window for channel in channels):
@@ -81,7 +84,7 @@ def has_label_metadata(attributes: Attributes, fields: Fields) -> bool:
     return fields.ome(attributes, "image-label") is not None or "mibMaterials" in attributes
 
 
-def _colour(values: object, full: int) -> Colour | None:
+def colour_of(values: object, full: int) -> Colour | None:
     numbers = [number for value in as_list(values) if (number := optional_number(value)) is not None]
     if len(numbers) not in (3, 4) or len(numbers) != len(as_list(values)):
         return None
@@ -98,7 +101,7 @@ def parse_legend(attributes: Attributes, fields: Fields) -> Legend:
         rows = [rows]
     elif len(rows) == 3 and len(rows[0]) != 3:
         rows = [list(row) for row in zip(*map(as_list, rows), strict=False)]
-    colours = {n: colour for n, row in enumerate(rows, 1) if (colour := _colour(row, 1))}
+    colours = {n: colour for n, row in enumerate(rows, 1) if (colour := colour_of(row, 1))}
     if names or colours:
         return Legend(names, colours)
 
@@ -106,7 +109,7 @@ def parse_legend(attributes: Attributes, fields: Fields) -> Legend:
     for item in fields.objects(fields.get(block, "colors")):
         value, colour = (
             optional_integer(fields.get(item, "label-value")),
-            _colour(fields.get(item, "rgba"), 255),
+            colour_of(fields.get(item, "rgba"), 255),
         )
         if value is not None and colour:
             colours[value] = colour

@@ -34,6 +34,17 @@ def listed_series(attributes: Attributes) -> list[str]:
     return _paths(Fields().ome(attributes, "series"))
 
 
+PAINTERA_INDEXES = "unique-labels", "label-to-block-mapping", "fragment-segment-assignment"
+"""What Paintera keeps beside the `data` of a group with `painteraData`. They are arrays, but no images."""
+
+
+def is_paintera_labels(group: Attributes, finest: Attributes) -> bool:
+    """Without `painteraData`, the format requires `maxId` of labels."""
+    if kind := Fields().text(group, "painteraData", "type"):
+        return kind == "label"
+    return bool(finest.get("isLabelMultiset")) or "maxId" in group or "maxId" in finest
+
+
 def is_image(attributes: Attributes) -> bool:
     return bool(multiscales_of(attributes, Fields()))
 

@@ -12,8 +12,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from napari_ome_regions.formats import multisets
 from napari_ome_regions.formats.codecs import Bytes, Codec
-from napari_ome_regions.text import format_shape
+from napari_ome_regions.text import format_bytes, format_shape
 
 Flavour = Literal["zarr2", "zarr3", "n5"]
 ARRAY_DOCUMENTS: dict[Flavour, str] = {"zarr3": "zarr.json", "zarr2": ".zarray", "n5": "attributes.json"}
@@ -75,6 +76,24 @@ class Packing:
         if self.order != tuple(range(len(self.shape))):
             block = block.transpose(np.argsort(self.order))
         return block.astype(self.dtype.newbyteorder("="), copy=False)
+
+
+class MultisetPacking(Packing):
+    """One of Paintera's blocks of label multisets, after its shape: a count of bytes, and those bytes."""
+
+    def unpack(self, data: Bytes) -> NDArray[Any]:
+        size, data = int.from_bytes(data[:4]), data[4:]
+        if size > multisets.MAX_BLOCK_BYTES:
+            raise ValueError(f"its label multisets take {format_bytes(size)}, which is too much")
+        for codec in self.codecs:
+            data = codec.decode(data, size, exact=True)
+        if len(data) != size:
+            raise ValueError(f"it has {len(data)} bytes instead of {size}")
+        return multisets.commonest_ids(data, math.prod(self.shape)).reshape(self.shape)
+
+    @functools.cached_property
+    def depth_axis(self) -> int | None:
+        return None
 
 
 @dataclass(frozen=True)
@@ -158,9 +177,9 @@ class ArrayLayout:
         if len(data) < header.size:
             raise ValueError("it is shorter than an N5 block header")
         mode, ndim, *sizes = header.unpack_from(data)
-        if mode:
-            kind = {1: "varlength", 2: "object"}.get(mode, "unknown")
-            raise ValueError(f"its N5 block mode is {mode} ({kind}), and only the default mode is supported")
+        if mode != isinstance(self.packing, MultisetPacking):
+            kind = {0: "default", 1: "varlength", 2: "object"}.get(mode, "unknown")
+            raise ValueError(f"its N5 block mode is {mode} ({kind}), which does not fit `isLabelMultiset`")
         shape = tuple(sizes[::-1])
         if ndim != len(shape) or any(map(operator.gt, shape, self.chunks)):
             raise ValueError(f"its header says {format_shape(shape)}, but blocks are {format_shape(self.chunks)}")

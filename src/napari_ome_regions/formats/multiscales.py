@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from napari_ome_regions.formats.fields import Attributes, Fields, as_list, optional_number, shown
-from napari_ome_regions.formats.geometry import PyramidGeometry, StoredAxis, implied_axes, make_geometry, name_axes
+from napari_ome_regions.formats.fields import Attributes, Fields, as_list, shown
+from napari_ome_regions.formats.geometry import PyramidGeometry, Shape, StoredAxis, implied_axes, name_axes
 from napari_ome_regions.formats.layout import ArrayLayout
+from napari_ome_regions.formats.matrices import decompose
+from napari_ome_regions.formats.ordering import runs_backwards, stated_scale, voxel_volumes
 from napari_ome_regions.formats.systems import Declaration, declared_systems, own_system, parse_axes, route
 from napari_ome_regions.formats.transforms import Transform, UnusableTransformError, compose, kind_of
-from napari_ome_regions.geometry.region import SPACE
+from napari_ome_regions.geometry.grid import Grid
 
 MAX_LEVELS = 64
 
@@ -59,15 +60,10 @@ def datasets_of(multiscale: Attributes, fields: Fields) -> dict[str, Attributes]
 
 
 def finest_dataset(datasets: Mapping[str, Attributes]) -> str | None:
-    """The path of the level with the smallest declared voxels, if all declare theirs."""
-    fields = Fields()
-    volumes = {}
-    for path, dataset in datasets.items():
-        steps = fields.objects(fields.get(dataset, "coordinateTransformations"))
-        sizes = [optional_number(size) for step in steps for size in as_list(fields.get(step, "scale"))]
-        volumes[path] = math.prod(abs(size or 1) for size in sizes) if sizes else 0
-    clear = all(volumes.values()) and len(set(volumes.values())) == len(volumes)
-    return min(volumes, key=volumes.__getitem__) if clear else None
+    """The path of the first level, if all declare their voxels and its are the smallest."""
+    volumes = voxel_volumes(list(datasets.values()))
+    is_listed_first = volumes and all(map(stated_scale, datasets.values())) and min(volumes) == volumes[0]
+    return next(iter(datasets)) if is_listed_first else None
 
 
 def states_geometry(multiscale: Attributes, fields: Fields) -> bool:
@@ -86,11 +82,64 @@ def multiscale_geometry(
 ) -> PyramidGeometry:
     """The geometry of levels that are sorted from the finest."""
     shapes = [layout.shape for layout in layouts]
-    ndim = len(shapes[0])
     systems = declared_systems(own.content, fields)
     axes = systems.get(own_system(own.content, fields)) or _axes(own.content, layouts[0], fields)
-    if len(axes) != ndim:
-        raise fields.error("axes", f"names {len(axes)} axes, but the arrays have {ndim}.")
+    names, stored = [axis.name for axis in axes], list(layouts[0].dimension_names or ())
+    if len(axes) < len(stored) == len(set(stored)) and set(names) < set(stored):
+        # webKnossos has listed c, x, y, z whatever the arrays have.
+        fields.note("axes-from-arrays", f"`axes` lacks some; the arrays' `dimension_names` rule: {shown(stored)}.")
+        order = [stored.index(name) for name in names]
+    elif len(axes) != len(shapes[0]):
+        raise fields.error("axes", f"names {len(axes)} axes, but the arrays have {len(shapes[0])}.")
+    elif layouts[0].flavour == "n5" and _follows_n5(names, datasets, shapes, fields):
+        order = list(reversed(range(len(axes))))
+    else:
+        return _listed_geometry(own, around, axes, datasets, shapes, fields)
+    listed = [tuple(shape[i] for i in order) for shape in shapes]
+    return _in_array_order(_listed_geometry(own, around, axes, datasets, listed, fields), order, shapes, stored, fields)
+
+
+def _follows_n5(names: Sequence[str], datasets: Sequence[Attributes], shapes: Sequence[Shape], fields: Fields) -> bool:
+    """Fiji lists axes and vectors in N5 like `dimensions`, x first. Other writers keep the order of zarr."""
+    if (backwards := runs_backwards(list(map(stated_scale, datasets)), shapes)) is not None:
+        return backwards
+    first, last = names[0].casefold(), names[-1].casefold()
+    if "x" not in (first, last):
+        fields.note(
+            "axis-order",
+            f"In N5, writers differ on the order of `axes`, and nothing tells here. {shown(names)} was read as in "
+            "zarr, which is the reverse of `dimensions`. Check the shape.",
+        )
+    return first == "x"
+
+
+def _in_array_order(
+    geometry: PyramidGeometry, order: Sequence[int], shapes: Sequence[Shape], names: Sequence[str], fields: Fields
+) -> PyramidGeometry:
+    """`order` says which axis of the arrays each of the geometry's is. Any other has its name, and steps of 1."""
+    axes = list(name_axes([StoredAxis(name) for name in names], Fields())[0] if names else geometry.axes)
+    for axis, i in zip(geometry.axes, order, strict=True):
+        axes[i] = axis
+    if len({axis.name for axis in axes}) < len(axes):
+        raise fields.error("dimension_names", f"{shown(names)} do not fit `axes`.")
+    grids = []
+    for grid, shape in zip(geometry.grids, shapes, strict=True):
+        for i in set(range(len(axes))) - set(order):
+            grid = grid.with_axis(0, Grid((axes[i].name,), (shape[i],), (1.0,), (0.0,)))
+        grids.append(grid.pick([axis.name for axis in axes]))
+    return replace(geometry, axes=tuple(axes), grids=tuple(grids))
+
+
+def _listed_geometry(
+    own: Declaration,
+    around: Sequence[Declaration],
+    axes: list[StoredAxis],
+    datasets: Sequence[Attributes],
+    shapes: Sequence[Shape],
+    fields: Fields,
+) -> PyramidGeometry:
+    """For shapes in the order of `axes`."""
+    ndim, systems = len(axes), declared_systems(own.content, fields)
     try:
         levels = [_listed(dataset, ndim, own, fields) for dataset in datasets]
     except UnusableTransformError as reason:
@@ -106,11 +155,11 @@ def multiscale_geometry(
         if all(level is None for level in levels) and not np.array_equal(outer, np.eye(ndim + 1)):
             levels[0] = np.eye(ndim + 1)
         moved = [None if level is None else outer @ level for level in levels]
-        return _decompose(moved, world or axes, axes, layouts, fields)
+        return decompose(moved, world or axes, axes, shapes, fields)
     except UnusableTransformError as reason:
         fields.note("transform-not-applied", f"The transformation {reason}. The image is in its own coordinates.")
     try:
-        return _decompose(levels, axes, axes, layouts, fields)
+        return decompose(levels, axes, axes, shapes, fields)
     except UnusableTransformError as reason:
         raise fields.error("coordinateTransformations", f"of the levels {reason}.") from None
 
@@ -164,66 +213,3 @@ def _outer(own: Declaration, axes: list[StoredAxis], fields: Fields) -> tuple[Tr
         if name in names:
             outer[names.index(name)] = [*(row[inputs.index(n)] if n in inputs else 0 for n in names), row[-1]]
     return outer, axes
-
-
-def _decompose(
-    levels: Sequence[Transform | None],
-    world: list[StoredAxis],
-    own: list[StoredAxis],
-    layouts: Sequence[ArrayLayout],
-    fields: Fields,
-) -> PyramidGeometry:
-    """Split voxel-to-world matrices into a grid each and, if space is rotated or sheared, one affine for all."""
-    shapes = [layout.shape for layout in layouts]
-    first = next((level for level in levels if level is not None), None)
-    if first is None:
-        return make_geometry(own, shapes, [None] * len(shapes), fields)
-    if len(first) != len(world) + 1:
-        raise UnusableTransformError("gives another number of axes than its system names")
-    used = np.abs(first[:-1, :-1]) > 1e-9 * np.abs(first[:-1, :-1]).max(axis=0)
-    if used.sum(axis=0).max() <= 1 and used.sum(axis=1).max() <= 1:
-        # Each array axis runs along one world axis, and takes its name. An axis with scale 0 keeps its own.
-        rows = [int(column.argmax()) if column.any() else None for column in used.T]
-        if len(world) == len(own):
-            rows = [j if row is None and world[j].name == own[j].name else row for j, row in enumerate(rows)]
-        placements = [
-            None
-            if level is None
-            else (
-                [1.0 if row is None else level[row, j] for j, row in enumerate(rows)],
-                [0.0 if row is None else level[row, -1] for row in rows],
-            )
-            for level in levels
-        ]
-        return make_geometry(
-            [own[j] if row is None else world[row] for j, row in enumerate(rows)], shapes, placements, fields
-        )
-
-    named, factors = name_axes(world, fields)
-    space = [i for i, axis in enumerate(named) if axis.kind == "space"]
-    mixed = {int(i) for pair in np.argwhere(used) if pair[0] != pair[1] for i in pair}
-    if len(world) != len(own) or not mixed <= set(space) or abs(np.linalg.det(first[:-1, :-1])) < 1e-300:
-        raise UnusableTransformError("mixes space with other axes, or flattens it")
-    to_micrometres = np.diag([*map(float, factors), 1.0])
-    turn = to_micrometres @ first
-    turn[:-1, :-1] /= np.linalg.norm(turn[:-1, :-1], axis=0)
-    turn[:-1, -1] = 0  # origins stay in the grids, so that images which are turned alike share one affine
-    others = [i for i in range(len(world)) if i not in space]
-    turn[others] = np.eye(len(turn))[others]
-    straight = [None if level is None else np.linalg.solve(turn, to_micrometres @ level) for level in levels]
-    for level in straight:
-        if level is not None and not np.allclose(level[:-1, :-1] / np.diag(level)[:-1], np.eye(len(world)), atol=1e-6):
-            raise UnusableTransformError("turns each level differently")
-    in_micrometres = [
-        replace(a, unit="um") if n.kind == "space" and n.unit else a for a, n in zip(world, named, strict=True)
-    ]
-    geometry = make_geometry(
-        in_micrometres,
-        shapes,
-        [None if m is None else (np.diag(m)[:-1].tolist(), m[:-1, -1].tolist()) for m in straight],
-        fields,
-    )
-    affine = np.eye(4)
-    slots = [*(SPACE.index(named[i].name) for i in space), 3]
-    affine[np.ix_(slots, slots)] = turn[np.ix_([*space, -1], [*space, -1])]
-    return replace(geometry, affine=tuple(map(tuple, affine.tolist())))

@@ -1,4 +1,4 @@
-"""Geometry kept on arrays rather than in `multiscales`: COSEM, N5 Viewer, funlib, MIB, and our funlib exports."""
+"""Geometry kept on arrays rather than in `multiscales`: whose it is, and COSEM's, funlib's, ilastik's and MIB's."""
 
 from __future__ import annotations
 
@@ -9,11 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from napari_ome_regions.formats.array_axes import axis_names, named_axes, tagged_axes
 from napari_ome_regions.formats.fields import OWN_KEY, Attributes, Fields, as_list, optional_number, shown
-from napari_ome_regions.formats.geometry import PyramidGeometry, StoredAxis, implied_axes, level_factors, make_geometry
+from napari_ome_regions.formats.geometry import PyramidGeometry, StoredAxis, make_geometry
+from napari_ome_regions.formats.imagej import imagej_geometry, is_imagej
 from napari_ome_regions.formats.layout import ArrayLayout
+from napari_ome_regions.formats.n5_viewer import lists_x_first, n5_viewer_geometry
 from napari_ome_regions.geometry import units
 from napari_ome_regions.geometry.grid import Grid, centre_from_edge
+from napari_ome_regions.geometry.region import SPACE
 
 Placement = tuple[list[float], list[float]]
 
@@ -24,13 +28,19 @@ def native_geometry(
     """The geometry of levels that are sorted from the finest, from their attributes and those of their group."""
     if isinstance(fields.get(arrays[0], "transform", "scale"), list):
         return _cosem(arrays, layouts, fields)
-    if layouts[0].flavour == "n5":
-        return _n5(group, arrays, layouts, fields)
-    if _voxel_size({**group, **arrays[0]}) is not None:
+    top = {**group, **arrays[0]}
+    has_size = _voxel_size(top) is not None or "pixelResolution" in top
+    if not has_size and is_imagej(top):
+        return imagej_geometry(top, [layout.shape for layout in layouts], fields)
+    if not has_size and (tagged := tagged_axes(top, fields)):
+        return _ilastik(tagged, layouts, fields)
+    if lists_x_first(group, arrays, layouts, fields):
+        return n5_viewer_geometry(group, arrays, layouts, fields)
+    if _voxel_size(top) is not None:
         geometry = _funlib(group, arrays, layouts, fields)
         return _with_exact_geometry(geometry, arrays[0], fields) if len(layouts) == 1 else geometry
     layout = layouts[0]
-    axes = _axes(_names(arrays[0], layout), None, layout, fields)
+    axes = _typed(axis_names(arrays[0], layout, fields), top, layout, fields)
     placements: list[Placement | None] = [None] * len(layouts)
     sizes = [
         re.fullmatch(r"\s*([-+.\de]*\d)?\s*(\w*)\s*", str(text or ""))
@@ -45,19 +55,14 @@ def native_geometry(
     return make_geometry(axes, [layout.shape for layout in layouts], placements, fields)
 
 
-def _names(attributes: Attributes, layout: ArrayLayout) -> Any:
-    return attributes.get("axis_names") or layout.dimension_names or attributes.get("_ARRAY_DIMENSIONS")
-
-
-def _axes(names: Any, unit: Any, layout: ArrayLayout, fields: Fields) -> list[StoredAxis]:
-    """Axes from a list of names, and one unit or a list of them, which belongs to the last axes."""
-    ndim = len(layout.shape)
-    names = list(names) if isinstance(names, list | tuple | str) else []
-    if names and len(names) != ndim:
-        raise fields.error("axes", f"names {len(names)} axes, but the array has {ndim}.")
-    axes = [StoredAxis(str(name)) for name in names] or implied_axes(layout.shape, fields)
-    listed = [*[None] * ndim, *unit][-ndim:] if isinstance(unit, list) else [unit] * ndim
-    return [replace(axis, unit=None if item is None else str(item)) for axis, item in zip(axes, listed, strict=True)]
+def _ilastik(
+    tagged: Sequence[tuple[StoredAxis, float]], layouts: Sequence[ArrayLayout], fields: Fields
+) -> PyramidGeometry:
+    axes = named_axes([axis.name for axis, _ in tagged], [axis.unit for axis, _ in tagged], layouts[0], fields)
+    placements: list[Placement | None] = [None] * len(layouts)
+    if all(size for axis, size in tagged if axis.name in SPACE):
+        placements[0] = [size or 1.0 for _, size in tagged], [0.0] * len(axes)
+    return make_geometry(axes, [layout.shape for layout in layouts], placements, fields)
 
 
 def _cosem(arrays: Sequence[Attributes], layouts: Sequence[ArrayLayout], fields: Fields) -> PyramidGeometry:
@@ -77,46 +82,8 @@ def _cosem(arrays: Sequence[Attributes], layouts: Sequence[ArrayLayout], fields:
         for transform in transforms
     ]
     unit = fields.get(transforms[0], "units")
-    axes = _axes(names[::step], unit[::step] if isinstance(unit, list) else unit, layouts[0], fields)
+    axes = named_axes(names[::step], unit[::step] if isinstance(unit, list) else unit, layouts[0], fields)
     return make_geometry(axes, [layout.shape for layout in layouts], placements, fields)
-
-
-def _n5(
-    group: Attributes, arrays: Sequence[Attributes], layouts: Sequence[ArrayLayout], fields: Fields
-) -> PyramidGeometry:
-    """N5 Viewer's conventions: vectors list x first, and all levels share the outer edge of the full resolution."""
-    ndim = len(layouts[0].shape)
-
-    def vector(attributes: Attributes, neutral: float, *keys: str) -> list[float] | None:
-        key = next((key for key in keys if attributes.get(key) is not None), None)
-        if key is None:
-            return None
-        value = as_list(fields.get(attributes[key], "dimensions") or attributes[key])
-        # A short vector lists x, y, z of an array that has further axes after them.
-        return fields.vector(value[::-1], key, ndim, neutral)
-
-    size_keys = "pixelResolution", "resolution", "res", "voxel_size"
-    top = {**group, **arrays[0]}
-    base, origin = vector(top, 1, *size_keys), vector(top, 0, "offset", "off") or [0.0] * ndim
-    listed = as_list(group.get("scales") or group.get("downsamplingFactors"))
-    placements: list[Placement | None] = []
-    for attributes, layout in zip(arrays, layouts, strict=True):
-        size = vector(attributes, 1, *size_keys) or base or [1.0] * ndim
-        factors = vector(attributes, 1, "downsamplingFactors")
-        if factors is None and size == (base or size) and len(listed) >= len(arrays) > len(placements):
-            factors = vector({"scales": listed[len(placements)]}, 1, "scales")
-        if factors is None and size == (base or size):
-            factors = level_factors(layouts[0].shape, layout.shape)
-        scale = [s * f for s, f in zip(size, factors or [1.0] * ndim, strict=True)]
-        offset = vector(attributes, 0, "offset", "off") or origin
-        if offset == origin:
-            edges = (centre_from_edge(at, -s) for at, s in zip(origin, base or [1.0] * ndim, strict=True))
-            offset = list(map(centre_from_edge, edges, scale))
-        placements.append((scale, offset))
-    unit = fields.get(top, "pixelResolution", "unit") or top.get("units") or top.get("unit")
-    axes = _axes(as_list(top.get("axes"))[::-1], unit[::-1] if isinstance(unit, list) else unit, layouts[0], fields)
-    geometry = make_geometry(axes, [layout.shape for layout in layouts], placements, fields)
-    return geometry if base else replace(geometry, anchor="missing")
 
 
 def _voxel_size(attributes: Attributes) -> list[Any] | None:
@@ -125,7 +92,7 @@ def _voxel_size(attributes: Attributes) -> list[Any] | None:
 
 
 def _spread(values: list[Any], spatial: list[bool], field: str, neutral: Any, fields: Fields) -> list[Any]:
-    """funlib's vectors skip the axes whose names end in `^`."""
+    """funlib's vectors skip the axes that are neither space nor time. Without `types`, their names end in `^`."""
     if len(values) == len(spatial):
         return values
     if len(values) != sum(spatial):
@@ -134,14 +101,34 @@ def _spread(values: list[Any], spatial: list[bool], field: str, neutral: Any, fi
     return [next(items) if yes else neutral for yes in spatial]
 
 
+def _typed(
+    names: Any, attributes: Attributes, layout: ArrayLayout, fields: Fields, implied: list[str] | None = None
+) -> list[StoredAxis]:
+    """Axes with the kinds that funlib's `types` gives them."""
+    types = [str(kind).strip().casefold() for kind in as_list(attributes.get("types"))]
+    if "space" not in types:
+        return named_axes(names or implied, None, layout, fields)
+    if len(types) != len(layout.shape):
+        raise fields.error("types", f"names {len(types)} axes, but the array has {len(layout.shape)}.")
+    axes = named_axes(names or [f"d{n}" for n in range(len(types))], None, layout, fields)
+    # Where it is given only names, funlib calls every axis without a `^` space, be it t or c.
+    return [
+        axis if axis.name in ("t", "c") and kind == "space" else replace(axis, kind=kind)
+        for axis, kind in zip(axes, types, strict=True)
+    ]
+
+
 def _funlib(
     group: Attributes, arrays: Sequence[Attributes], layouts: Sequence[ArrayLayout], fields: Fields
 ) -> PyramidGeometry:
     top, layout = {**group, **arrays[0]}, layouts[0]
     count, ndim = len(_voxel_size(top) or ()), len(layout.shape)
     implied = [*(f"c{n or ''}^" for n in range(ndim - count)), *"tzyx"[-count:]] if count <= min(4, ndim) else None
-    axes = _axes(_names(top, layout) or implied, None, layout, fields)
-    spatial = [not axis.name.endswith("^") and axis.name != "c" for axis in axes]
+    axes = _typed(axis_names(top, layout, fields), top, layout, fields, implied)
+    spatial = [
+        axis.kind in ("space", "time") if axis.kind else not axis.name.endswith("^") and axis.name != "c"
+        for axis in axes
+    ]
     unit = top.get("units") or top.get("unit") or "nm"
     listed = _spread(unit, spatial, "units", None, fields) if isinstance(unit, list) else [unit] * ndim
     axes = [replace(axis, unit=str(item or "nm")) for axis, item in zip(axes, listed, strict=True)]

@@ -54,6 +54,7 @@ def omero(channels: Sequence[Channel], dtype: np.dtype[Any]) -> dict[str, Any]:
                 "active": channel.active,
                 "window": {"start": start, "end": end, "min": min(start, limits[0]), "max": max(end, limits[1])},
             }
+            | ({"inverted": True} if channel.inverted else {})
         )
     return {"channels": listed}
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from napari_ome_regions.arrays.voxels import ArrayVoxels, Voxels
+from napari_ome_regions.arrays.whole_numbers import WholeNumbers
 from napari_ome_regions.geometry.grid import Grid
 from napari_ome_regions.text import format_shape, plain
 
@@ -75,8 +76,13 @@ class Level:
             name or self.name, grid or self.grid, voxels or self.voxels, self.image, is_changed=self.is_changed
         )
 
-    def of_image(self, image: str | None) -> Level:
-        return Level(self.name, self.grid, self.voxels, image, is_changed=self.is_changed)
+    def of_image(self, image: str) -> Level:
+        voxels = self.voxels.base if isinstance(self.voxels, WholeNumbers) else self.voxels
+        return Level(self.name, self.grid, voxels, image, is_changed=self.is_changed)
+
+    def of_labels(self, labels: str) -> Level:
+        voxels = WholeNumbers(self.voxels, labels) if self.dtype.kind == "f" else self.voxels
+        return Level(self.name, self.grid, voxels, is_changed=self.is_changed)
 
     def select(self, ranges: Sequence[range]) -> Level:
         return self.but(grid=self.grid.select(ranges), voxels=self.voxels.view(ranges))

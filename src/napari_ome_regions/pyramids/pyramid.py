@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -55,6 +55,8 @@ class Pyramid:
     recipe: Recipe = field(default_factory=Recipe)
     conventions: Conventions = field(default_factory=Conventions)
     findings: tuple[Finding, ...] = ()
+    as_ids: Callable[[Pyramid], Pyramid] | None = None
+    """What makes ids of a picture's colours, where it is taken as labels."""
 
     def __deepcopy__(self, memo: object) -> Pyramid:
         return self
@@ -230,11 +232,13 @@ class Pyramid:
         """The same voxels, shown as an image or as labels."""
         if kind not in ("image", "labels", self.kind):
             raise SourceError(f'The kind must be "image" or "labels", not {kind!r}.')
-        if kind != "image" and self.dtype.kind == "f":
-            raise SourceError(f"{self.name} holds {self.dtype} values, and labels must be integers.")
         if kind == self.kind:
             return self
-        levels = tuple(level.of_image(self.name if kind == "image" else None) for level in self.levels)
+        if self.as_ids and kind == "labels":
+            return self.as_ids(replace(self, as_ids=None)).as_kind(kind)
+        levels = tuple(
+            level.of_image(self.name) if kind == "image" else level.of_labels(self.name) for level in self.levels
+        )
         return self.after(AsKind(kind), kind=kind, levels=levels)
 
     def __repr__(self) -> str:

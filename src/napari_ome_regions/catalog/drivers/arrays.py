@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 from dataclasses import replace
 from typing import Self
 
@@ -9,6 +10,8 @@ from napari_ome_regions.catalog.assemble import StoredArray, build_pyramid, layo
 from napari_ome_regions.catalog.drivers.driver import Driver, Place
 from napari_ome_regions.catalog.drivers.levels import LEVEL_NAME, Levels
 from napari_ome_regions.catalog.drivers.multiscales import open_multiscale
+from napari_ome_regions.catalog.drivers.webknossos import Layer
+from napari_ome_regions.catalog.surroundings import with_inherited
 from napari_ome_regions.catalog.tree import Node
 from napari_ome_regions.formats.fields import Fields, as_list
 from napari_ome_regions.formats.multiscales import multiscales_of
@@ -30,11 +33,16 @@ class BareArray(Driver):
             return None
         fields = Fields(self.tree.store.name(node.attributes_key))
         array = StoredArray("s0", node, await layout_of(self.tree, node, fields), {})
-        geometry = native_geometry({}, [node.attributes], [array.layout], fields)
-        return await build_pyramid(self.tree, node, [array], geometry, fields)
+        whole = await with_inherited(self.tree, node)
+        inherited = {key: value for key, value in whole.attributes.items() if key not in node.attributes}
+        geometry = native_geometry(inherited, [node.attributes], [array.layout], fields)
+        return await build_pyramid(self.tree, whole, [array], geometry, fields)
 
     async def _level_of_parent(self, node: Node) -> Pyramid | None:
         """An array that was opened by its own path takes its geometry from the pyramid that it is a level of."""
+        place = Place(self.tree, posixpath.dirname(node.path))
+        if layer := await Layer.with_levels(place, [self.place.name]):
+            return self._level_in(await layer.open())
         above = await self.tree.parent(node)
         for distance in range(2):  # some writers put each level in a group of its own
             if above is None:

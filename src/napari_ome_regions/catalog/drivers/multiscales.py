@@ -11,9 +11,11 @@ from napari_ome_regions.arrays.chunked import stored_voxels
 from napari_ome_regions.arrays.reading import ReadOptions
 from napari_ome_regions.catalog.assemble import build_pyramid, layout_of, stored_levels
 from napari_ome_regions.catalog.drivers.driver import Driver, Place
+from napari_ome_regions.catalog.drivers.webknossos import Layer
+from napari_ome_regions.catalog.surroundings import with_inherited
 from napari_ome_regions.catalog.tree import Node, Tree
 from napari_ome_regions.errors import OmeRegionsError
-from napari_ome_regions.formats import groups, multiscales, native
+from napari_ome_regions.formats import alignment, display, groups, multiscales, native, webknossos
 from napari_ome_regions.formats.fields import Attributes, Fields, shown
 from napari_ome_regions.formats.systems import Declaration
 from napari_ome_regions.formats.transforms import parameter_paths
@@ -82,9 +84,15 @@ async def open_multiscale(
     fields = Fields(tree.store.name(node.attributes_key))
     multiscale = multiscales.multiscales_of(node.attributes, fields)[number]
     datasets = multiscales.datasets_of(multiscale, fields)
+    if not number and (layer := await Layer.with_levels(Place.of(tree, node), datasets)):
+        return await layer.open()
+    node = await with_inherited(tree, node)
     stated = multiscales.states_geometry(multiscale, fields)
-    finest = multiscales.finest_dataset(datasets) if outline else None
+    # In N5 the coarser levels may tell the order of the axes, and for floats whether they are labels.
+    finest = multiscales.finest_dataset(datasets) if outline and stated and node.flavour != "n5" else None
     arrays = await stored_levels(tree, node, {finest: datasets[finest]}, fields, attributes=False) if finest else []
+    if arrays and arrays[0].layout.dtype.kind == "f" and display.has_label_metadata(node.attributes, fields):
+        arrays = []
     arrays = arrays or await stored_levels(
         tree, node, datasets, fields, attributes=not stated or (array_attributes and not outline)
     )
@@ -100,6 +108,8 @@ async def open_multiscale(
         geometry = native.native_geometry(node.attributes, attributes, layouts, fields)
     if stated or geometry.anchor == "missing":
         multiscales.check_version(node.attributes, multiscale, node.flavour == "zarr3", fields)
+        method = "averaged" if webknossos.is_writer(multiscale, datasets) else alignment.stated_method(multiscale)
+        geometry = alignment.aligned(geometry, [array.dataset for array in arrays], method, fields)
     if (
         stated
         and not geometry.affine

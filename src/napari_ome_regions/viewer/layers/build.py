@@ -125,7 +125,7 @@ def _look(pyramid: Pyramid, channel: int | None, window: tuple[float, float] | N
         "rgb": False,
         "contrast_limits": window or type_limits(pyramid.dtype),
         "visible": display.active,
-        "colormap": channel_colormap(display.colour, channel or 0, count),
+        "colormap": channel_colormap(display.colour, channel or 0, count, inverted=display.inverted),
         "blending": "additive" if count > 1 else "translucent",
     }
 

@@ -25,11 +25,15 @@ _CHANNELS = ("green", "magenta", "cyan", "yellow", "red", "blue")
 _LONGEST_CYCLE = 65521
 
 
-def channel_colormap(colour: Colour | None, number: int, count: int) -> Any:
+def channel_colormap(colour: Colour | None, number: int, count: int, *, inverted: bool = False) -> Any:
     if colour is None:
-        return "gray" if count == 1 else ("red", "green", "blue")[number] if count == 3 else _CHANNELS[number % 6]
+        name = "gray" if count == 1 else ("red", "green", "blue")[number] if count == 3 else _CHANNELS[number % 6]
+        colour = next((*rgb, 255) for rgb, known in _NAMED.items() if known == name)
+    name = _NAMED.get(colour[:3], f"#{bytes(colour[:3]).hex()}")
     ramp = [(0, 0, 0, 1), tuple(part / 255 for part in colour)]
-    return _NAMED.get(colour[:3]) or Colormap(colors=ramp, name=f"#{bytes(colour[:3]).hex()}")
+    if inverted:
+        return "gray_r" if name == "gray" else Colormap(colors=ramp[::-1], name=f"{name} inverted")
+    return name if colour[:3] in _NAMED else Colormap(colors=ramp, name=name)
 
 
 def _palette(count: int) -> Any:

@@ -1,8 +1,8 @@
 """The levels that napari gets.
 
 napari has no transform per level. It assumes that every level covers level 0's box, which is false for odd-sized,
-cropped and strided pyramids. So it gets level 0 untouched, and each coarser level gathered onto the grid that
-it assumes.
+cropped, padded and strided pyramids. So it gets level 0 untouched, and each coarser level gathered onto the grid
+that it assumes.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import math
 from collections.abc import Sequence
 
 from napari_ome_regions.arrays.voxels import Voxels
-from napari_ome_regions.geometry.grid import halved_shape
+from napari_ome_regions.geometry.grid import Grid, halved_shape, snap
 from napari_ome_regions.pyramids.level import Level
 from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.regions.plan import TEXTURE_LIMIT
@@ -27,8 +27,6 @@ def stream_levels(pyramid: Pyramid, axes: Sequence[str]) -> list[StreamLevel]:
     """With `axes` in that order."""
 
     def arranged(level: Level) -> Voxels:
-        if level is not pyramid.levels[0]:
-            level = level.on(pyramid.grid.resized(level.shape), reach=1)
         return level.voxels.view(level.voxels.whole, [pyramid.grid.axes.index(axis) for axis in axes])
 
     stored = _useful_levels(pyramid)
@@ -40,10 +38,21 @@ def stream_levels(pyramid: Pyramid, axes: Sequence[str]) -> list[StreamLevel]:
     ]
 
 
+def _over_box(level: Level, finest: Grid) -> Level:
+    """With as many voxels as its voxel size asks for. Where that is about its own shape, it keeps its own."""
+    shape = list(level.shape)
+    for i in finest.space.values():
+        needed = finest.shape[i] * abs(finest.scale[i] / level.scale[i])
+        is_same_size = math.isclose(abs(level.scale[i]), abs(finest.scale[i]))
+        if is_same_size or abs(needed - shape[i]) >= 1:
+            shape[i] = min(finest.shape[i], max(1, math.ceil(snap(needed))))
+    return level.on(finest.resized(shape), reach=1)
+
+
 def _useful_levels(pyramid: Pyramid) -> list[Level]:
     levels = [pyramid.levels[0]]
-    for level in pyramid.levels[1:]:
-        last = levels[-1]
+    for stored in pyramid.levels[1:]:
+        level, last = _over_box(stored, pyramid.grid), levels[-1]
         if max(last.grid.space_shape) <= _SMALLEST_SIDE < max(levels[0].grid.space_shape):
             break
         if len(levels) >= 3 and max(level.grid.space_shape) < _TINY_SIDE:
