@@ -44,7 +44,7 @@ def _over_box(level: Level, finest: Grid) -> Level:
     for i in finest.space.values():
         needed = finest.shape[i] * abs(finest.scale[i] / level.scale[i])
         is_same_size = math.isclose(abs(level.scale[i]), abs(finest.scale[i]))
-        if is_same_size or abs(needed - shape[i]) >= 1:
+        if is_same_size or not needed - 1 < shape[i] < needed + 2:
             shape[i] = min(finest.shape[i], max(1, math.ceil(snap(needed))))
     return level.on(finest.resized(shape), reach=1)
 
