@@ -9,7 +9,8 @@ from labelled import LABELS, voxels
 from scipy import ndimage
 
 import napari_ome_regions as omr
-from napari_ome_regions.objects.components import lattice, saving
+from napari_ome_regions.export import arrays
+from napari_ome_regions.objects.components import keys, saving
 from napari_ome_regions.objects.components.saving import components
 
 RANKS = {6: 1, 18: 2, 26: 3}
@@ -56,7 +57,7 @@ def test_it_equals_scipy_for_any_blocking(tmp_path_factory, shape, block, connec
     folder, mask = tmp_path_factory.mktemp("any"), np.random.default_rng(seed).random(shape) < share
     with pytest.MonkeyPatch.context() as patch:
         in_blocks_of(patch, block)
-        patch.setattr(lattice, "_VOXELS_PER_RUN", 0 if by_runs else 1000)
+        patch.setattr(keys, "_VOXELS_PER_RUN", 0 if by_runs else 1000)
         saved = components(opened(folder / "mask.zarr", mask), folder / "out.zarr", connectivity=connectivity)
     expected = labelled(mask, connectivity)
     assert np.array_equal(written(saved), expected)
@@ -188,3 +189,23 @@ def test_the_command(tmp_path, cli):
     code, out, _ = cli("components", tmp_path / "p.zarr", tmp_path / "o.tif", "--threshold", 120, "--connectivity", 6)
     assert (code, out) == (0, f"Wrote {expected.max()} objects to {tmp_path / 'o.tif'}.\n")
     assert np.array_equal(tifffile.imread(tmp_path / "o.tif"), expected)
+
+
+@pytest.mark.parametrize("format", ["ome-zarr", "ome-zarr-0.4", "funlib", "ome-tiff"])
+def test_blocks_that_are_empty_or_full(tmp_path, format):
+    mask = np.zeros((4, 40, 3 * 2048 + 9), np.uint8)
+    mask[:, :, 2048:] = 1
+    mask[:, 7, -3] = 0
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(arrays, "_SHARD_BYTES", 2 * 4 * 40 * 2048)
+        saved = components(opened(tmp_path / "m.zarr", mask, chunks=512), tmp_path / "out", format=format)
+    if format == "ome-tiff":
+        assert np.array_equal(tifffile.imread(saved.path), mask)
+        return
+    result = omr.open_pyramid(saved.path)
+    assert np.array_equal(voxels(result), mask)
+    for level in range(1, len(result.levels)):
+        assert (
+            voxels(result, level)[0, 0, :-1].tolist()
+            == mask[0, 0, 2 ** (level - 1) :: 2**level][: result.levels[level].shape[2] - 1].tolist()
+        )

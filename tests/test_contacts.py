@@ -331,7 +331,7 @@ def test_on_a_cluster(tmp_path, monkeypatch):
 
     first, second = (stored(tmp_path / f"{n}.zarr", scattered((24, 30, 30), n), chunks=8) for n in (1, 2))
     expected = contacts(first, second)
-    monkeypatch.setattr(finding, "_BLOCK_VOXELS", 16**3)
+    monkeypatch.setattr(finding, "_BLOCK_VOXELS", 8**3)
     with Client(n_workers=1, threads_per_worker=2, dashboard_address=None, host="127.0.0.1") as client:
         assert_identical(contacts(first, second, scheduler=client), expected)
 

@@ -20,6 +20,7 @@ from napari_ome_regions.arrays.jobs import Box, Job
 from napari_ome_regions.arrays.picks import Block
 from napari_ome_regions.arrays.voxels import Voxels
 from napari_ome_regions.export.copying import copy_blocks
+from napari_ome_regions.export.uniform import is_uniform
 from napari_ome_regions.formats.arrays import parse_array
 from napari_ome_regions.formats.fields import Fields
 from napari_ome_regions.formats.layout import ARRAY_DOCUMENTS, ArrayLayout, Flavour
@@ -61,15 +62,17 @@ class _Writer:
         import google_crc32c
         from numcodecs import Zstd
 
-        if not any(block.strides) and _is_blank(np.array(block.flat[:1]), self.layout.fill):
+        if is_uniform(block) and _is_blank(np.array(block.flat[:1]), self.layout.fill):
             return
         chunks, codec = self.layout.chunks, Zstd(_ZSTD_LEVEL)
         first = [span.start // size for span, size in zip(box, chunks, strict=True)]
-        packed = {}
+        packed: dict[tuple[int, ...], bytes] = {}
+        is_repeated = is_uniform(block) and not np.mod(block.shape, chunks).any()
         for index in np.ndindex(*(-(-size // chunk) for size, chunk in zip(block.shape, chunks, strict=True))):
             cancel.check()
-            part = _whole_chunk(block, index, self.layout)
-            if not _is_blank(part, self.layout.fill):
+            if is_repeated and packed:
+                packed[index] = next(iter(packed.values()))
+            elif not _is_blank(part := _whole_chunk(block, index, self.layout), self.layout.fill):
                 packed[index] = codec.encode(part)
         if (per_file := self.layout.chunks_per_file) is None:
             for index, data in packed.items():

@@ -33,6 +33,7 @@ from napari_ome_regions.arrays.reading import ReadOptions
 from napari_ome_regions.arrays.voxels import SelectedVoxels, Voxels
 from napari_ome_regions.errors import TargetError
 from napari_ome_regions.export.pieces import Pieces, blocks_meeting
+from napari_ome_regions.export.uniform import holds_only
 from napari_ome_regions.geometry.grid import OUTSIDE
 from napari_ome_regions.storage.chunks import borders
 from napari_ome_regions.storage.loop import Cancel
@@ -182,6 +183,7 @@ class _Scatter:
         for box in boxes:
             block, found = _read(self.source, box, options, self.scratch)
             stored |= found
+            is_even = block.dtype.kind in "iu" and holds_only(block, block.flat[0])
             for positions, copy in self.copies:
                 file, picks = [], []
                 for along, span in zip(positions, box, strict=True):
@@ -189,5 +191,6 @@ class _Scatter:
                     file.append(range(start, stop))
                     picks.append(simplify(along[start:stop] - span.start))
                 if all(file):
-                    copy.write(file, take(block, picks))
+                    shape = list(map(len, file))
+                    copy.write(file, np.broadcast_to(block.flat[0], shape) if is_even else take(block, picks))
         return stored

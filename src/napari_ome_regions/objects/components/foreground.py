@@ -10,7 +10,7 @@ import numpy as np
 from napari_ome_regions.arrays.picks import Block
 from napari_ome_regions.catalog.assemble import is_prediction
 from napari_ome_regions.errors import SourceError
-from napari_ome_regions.objects.components.lattice import Mask
+from napari_ome_regions.objects.components.keys import Mask
 from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.regions.pairing import unknown_value
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,7 +19,7 @@ from napari_ome_regions.arrays.jobs import Box
 from napari_ome_regions.arrays.picks import Block
 from napari_ome_regions.arrays.reading import ReadOptions
 from napari_ome_regions.export.pieces import blocks_meeting, place_in
-from napari_ome_regions.objects.components.lattice import Keys, Lattice, Mask
+from napari_ome_regions.objects.components.keys import KeyGrid, Keys, Mask
 
 _UNKNOWN = -1
 """In place of a piece's number."""
@@ -40,14 +41,14 @@ class PieceFiles:
     """A block has two files: all its runs by its own keys, and those on its rim by the keys of the whole volume."""
 
     folder: Path
-    whole: Lattice
+    whole: KeyGrid
     edges: Edges
 
     def number_of(self, box: Box) -> int:
         place = [bisect.bisect_left(along, span.start) for along, span in zip(self.edges, box, strict=True)]
         return int(np.ravel_multi_index(place, [len(along) - 1 for along in self.edges]))
 
-    def lattice_of(self, box: Box) -> Lattice:
+    def keys_of(self, box: Box) -> KeyGrid:
         return replace(self.whole, shape=tuple(map(len, box)))
 
     def blocks_meeting(self, box: Sequence[range]) -> Iterator[Box]:
@@ -80,7 +81,7 @@ class PieceFiles:
         unknown = unknown if unknown is not None and unknown.any() else None
         if unknown is None and not mask.any():
             return NOTHING
-        own = self.lattice_of(box)
+        own = self.keys_of(box)
         starts, stops, pieces = own.label(mask)
         lengths, indexes = stops - starts, own.indexes(starts)
         on_rim = indexes[-1] + lengths == own.shape[-1]
@@ -128,7 +129,7 @@ def joins(files: PieceFiles, offsets: NDArray[np.int64], box: Box, options: Read
 
 
 class Numbered(BoxVoxels):
-    """The pieces of all blocks, each with the id of its object."""
+    """The pieces of all blocks, each with the id of its object. Only writers read it, so a block may be a mere view."""
 
     def __init__(
         self, files: PieceFiles, stored: NDArray[np.bool_], offsets: NDArray[np.int64], ids: Block, unknown: int
@@ -140,8 +141,10 @@ class Numbered(BoxVoxels):
     def read_box(self, box: Sequence[range], options: ReadOptions) -> Block:
         shape = [len(span) for span in box]
         blocks = [block for block in self._files.blocks_meeting(box) if self._stored[self._files.number_of(block)]]
-        if not blocks:  # only a writer reads these voxels, and skips such a block at a glance
+        if not blocks:
             return np.broadcast_to(self.dtype.type(0), shape)
+        if blocks == [tuple(box)]:
+            return self._painted(blocks[0])[tuple(map(slice, shape))]
         out = np.zeros(shape, self.dtype)
         for block in blocks:
             options.cancel.check()
@@ -149,10 +152,12 @@ class Numbered(BoxVoxels):
         return out
 
     def _painted(self, block: Box) -> Block:
-        number, padded = self._files.number_of(block), self._files.lattice_of(block).padded
+        number, keys = self._files.number_of(block), self._files.keys_of(block)
         starts, stops, pieces = self._files.runs(block)
         own = self._ids[self._offsets[number] : self._offsets[number + 1]]
         values = np.zeros(2 * len(starts) + 1, self.dtype)
         values[1::2] = np.append(own, np.array(self._unknown, self.dtype))[pieces]  # _UNKNOWN picks the last
+        if (stops - starts).sum() == math.prod(keys.shape) and (values[1::2] == values[1]).all():
+            return np.broadcast_to(values[1], keys.padded)
         borders = np.stack([starts, stops], axis=1).reshape(-1)
-        return np.repeat(values, np.diff(borders, prepend=0, append=np.prod(padded))).reshape(padded)
+        return np.repeat(values, np.diff(borders, prepend=0, append=math.prod(keys.padded))).reshape(keys.padded)

@@ -24,12 +24,12 @@ from napari_ome_regions.export.parts import upright
 from napari_ome_regions.export.save import FORMATS, Saved, format_for, is_export
 from napari_ome_regions.export.seal import seal
 from napari_ome_regions.export.target import check_target, source_paths, staged
+from napari_ome_regions.export.uniform import is_uniform, sparing
 from napari_ome_regions.formats.display import Legend
 from napari_ome_regions.geometry.region import Region
 from napari_ome_regions.objects.components.foreground import Foreground
-from napari_ome_regions.objects.components.lattice import Lattice, groups
+from napari_ome_regions.objects.components.keys import KeyGrid, groups
 from napari_ome_regions.objects.components.pieces import NOTHING, Found, Numbered, PieceFiles, joins
-from napari_ome_regions.objects.uniform import is_uniform, sparing
 from napari_ome_regions.pyramids.level import Level
 from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.storage.loop import Cancel
@@ -76,7 +76,7 @@ def components(
     """
     part = upright(source.crop(region, level))
     foreground, fewest = Foreground.of(part, threshold), _fewest_voxels(part, min_volume)
-    whole = Lattice(part.grid.shape, len(part.grid.space), _rank(part, connectivity))
+    whole = KeyGrid(part.grid.shape, len(part.grid.space), _rank(part, connectivity))
     check, write = FORMATS[format_for(target, format)]
     labels = replace(part, name=f"{part.name}_objects", kind="labels", levels=part.levels[:1], channels=())
     notices = check([labels.with_type(np.dtype(_NARROWEST))])

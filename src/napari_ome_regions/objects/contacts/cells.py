@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 
 from napari_ome_regions.arrays.jobs import Box
 from napari_ome_regions.arrays.picks import Block
+from napari_ome_regions.export.uniform import is_uniform
 from napari_ome_regions.objects.contacts.sides import Held, Indexes, Points, mapped
-from napari_ome_regions.objects.uniform import is_uniform
 
 Bytes = NDArray[np.uint8]
 
@@ -77,14 +77,12 @@ class Cells(NamedTuple):
 
 def surface_corners(held: Held, corners: Box) -> Indexes:
     """Those whose cells have several values, or an object at the edge of the volume."""
-    if is_uniform(held.block):  # then it reaches no edge either, or it would have been padded
-        return np.empty((3, 0), np.intp)
     first = np.array([[span.start] for span in corners])
     lows = (first - 1 - held.start)[:, 0].tolist()
     block = held.block[tuple(slice(low, low + len(span) + 1) for low, span in zip(lows, corners, strict=True))]
-    mixed = np.empty([len(span) for span in corners], bool)
+    mixed = np.zeros([len(span) for span in corners], bool)
     step = max(2, _SLAB_VOXELS // block[0].size)
-    for z in range(0, len(mixed), step):
+    for z in () if is_uniform(held.block) else range(0, len(mixed), step):
         # Seven pairs join all eight voxels: four along x, two along y and one along z.
         slab = block[z : z + step + 1]
         along = slab[:, :, 1:] != slab[:, :, :-1]

@@ -31,7 +31,9 @@ from napari_ome_regions.storage.chunks.borders import BorderChunks
 from napari_ome_regions.storage.loop import Cancel
 from napari_ome_regions.text import format_bytes
 
-_BLOCK_VOXELS = 2**23
+_BLOCK_VOXELS = 2**22
+_LARGER_ON_A_CLUSTER = 4
+"""Its workers cannot hand on the chunks that their blocks share, so they have fewer seams instead."""
 _BLOCKS_IN_MEMORY = 8
 
 
@@ -69,7 +71,8 @@ def contacts(
     box = whole.grid.ranges(part.grid.region)
     search = Search(Side(whole, frame, box), Side(partner, frame), distance, same=same, sites=sites)
     notices = coarse_notices(distance, part, partner) + _coverage_notices(part, partner, search.reach)
-    boxes, job = _blocks(search, partner.name), Job(progress, cancel or Cancel(), scheduler)
+    boxes = _blocks(search, _BLOCK_VOXELS * (1 if scheduler is None else _LARGER_ON_A_CLUSTER), partner.name)
+    job = Job(progress, cancel or Cancel(), scheduler)
     read = [part.levels[0].voxels, _near(search)]
     with sources_unchanged(read, job.cancel), tempfile.TemporaryDirectory() as scratch:
         borders = BorderChunks(Path(scratch), may_forget=np.finfo(float).max)
@@ -132,10 +135,10 @@ def _near(search: Search) -> Voxels:
     return search.second.voxels.view([range(max(span.start - 1, 0), max(span.stop - 1, 0)) for span in corners])
 
 
-def _blocks(search: Search, partner: str) -> list[Box]:
+def _blocks(search: Search, most: int, partner: str) -> list[Box]:
     """Of the first volume's corners, such that the voxels of neither side are many."""
     first, second = search.first, search.second
-    limit = max(1, int(_BLOCK_VOXELS * min(1.0, second.size.prod() / first.size.prod())))
+    limit = max(1, int(most * min(1.0, second.size.prod() / first.size.prod())))
     # A block is read with a rim. Begun that far into a chunk, it needs none of those before, which may be gone by then.
     rims = np.maximum(rim_for(search.lines), np.ceil(search.reach / first.size).astype(int) + 1) + 1
     edges = []

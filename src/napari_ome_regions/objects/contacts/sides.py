@@ -18,8 +18,8 @@ from napari_ome_regions.arrays.picks import Block
 from napari_ome_regions.arrays.reading import ReadOptions
 from napari_ome_regions.arrays.voxels import Voxels
 from napari_ome_regions.errors import RegionError
+from napari_ome_regions.export.uniform import is_uniform, sparing
 from napari_ome_regions.geometry.grid import SNAP
-from napari_ome_regions.objects.uniform import is_uniform, sparing
 from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.regions.pairing import unknown_value
 
@@ -89,9 +89,10 @@ class Side:
         if not (block.flat[0] if is_uniform(block) else block.any()):
             return None
         beyond = [(own.start - span.start, span.stop - own.stop) for own, span in zip(box, wanted, strict=True)]
-        if np.any(beyond):
-            block = np.pad(block, beyond, "edge")
-        block = block if is_uniform(block) else np.ascontiguousarray(block)
+        if is_uniform(block):
+            block = np.broadcast_to(block.flat[0], [len(span) for span in wanted])
+        else:
+            block = np.ascontiguousarray(np.pad(block, beyond, "edge") if np.any(beyond) else block)
         return Held(self, block, np.array([[span.start] for span in wanted]))
 
 

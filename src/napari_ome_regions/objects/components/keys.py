@@ -26,7 +26,7 @@ _VOXELS_PER_RUN = 32
 
 
 @dataclass(frozen=True)
-class Lattice:
+class KeyGrid:
     shape: tuple[int, ...]
     space: int
     """How many of the last axes are space. Nothing is connected along the others."""

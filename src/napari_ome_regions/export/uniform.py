@@ -51,7 +51,7 @@ class Sparing(Derived):
         claim(source, missing, options.urgency, deliver).wait(options.cancel)
         chunks = list(fetched.chunks.values())
         value = next((chunk.flat[0] for chunk in chunks[:1] if chunk.size), self.fill)
-        if not all(_holds_only(chunk, value) if chunk.size else self.fill == value for chunk in chunks):
+        if not all(holds_only(chunk, value) if chunk.size else self.fill == value for chunk in chunks):
             return self.base.read(selection, replace(options, borders=fetched))
         if options.on_chunk:
             for chunk in chunks:
@@ -59,7 +59,7 @@ class Sparing(Derived):
         return np.broadcast_to(np.array(value, self.dtype), [len(pick) for pick in selection])
 
 
-def _holds_only(chunk: Chunk, value: object) -> bool:
+def holds_only(chunk: Chunk, value: object) -> bool:
     if is_uniform(chunk):
         return bool(chunk.flat[0] == value)
     values = chunk.ravel("K")
