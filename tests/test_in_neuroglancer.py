@@ -17,6 +17,7 @@ import pytest
 from linked import NANOMETRES, NUMBERED, SHAPE, catalogue_views, link, site_link, write_cosem
 from test_link_opening import TRANSFORMS, layer, write_transformed
 from test_link_sharing import AT, CASES, VOXEL, write_refused, write_sources
+from test_precomputed_links import near_corners, shared_precomputed
 
 import napari_ome_regions as omr
 from napari_ome_regions.catalog.sharing import SharedLayer, link_to
@@ -168,3 +169,17 @@ def test_the_catalogue_lands_where_the_tests_of_opening_expect(samples, web, sho
             box = np.sort([edge, edge + scale * SHAPE], axis=0)
             np.testing.assert_allclose(seen["layers"][source["name"]]["box"], box, atol=1e-3)
             assert seen["layers"][source["name"]]["signs"] == np.sign(scale).tolist()
+
+
+def test_copied_precomputed_links_show_the_right_voxel(web, show):
+    shared = shared_precomputed(web)
+    links = [
+        link_to([SharedLayer(pyramid, "a")], position, 0.001)[0]
+        for pyramid, _ in shared.values()
+        for position in near_corners(pyramid)
+    ]
+    seen = iter(item["layers"]["a"] for item in show(links))
+    found = {case: [item.get("error") or item["value"] for item in (next(seen), next(seen))] for case in shared}
+    # Neuroglancer reads the finest level wherever the layer shows a coarser one.
+    assert found.pop("level") == [NUMBERED[2, 4, 6], NUMBERED[3, 5, 7]]
+    assert found == {case: [value] * 2 for case, (_, value) in shared.items() if case != "level"}

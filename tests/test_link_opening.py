@@ -4,6 +4,7 @@ counts in output steps, and voxel 0 spans 0 to 1 in N5 and in bare arrays, but i
 import json
 
 import numpy as np
+import precomputed
 import pytest
 import stores
 import zarr
@@ -51,18 +52,20 @@ def test_every_view_of_the_catalogue_lands_as_in_neuroglancer(samples, tmp_path,
     for source in {source["url"]: source for _, sources in views for source in sources}.values():
         scale, translate = source["transform"]["scale"], source["transform"]["translate"]
         geometry = (scale, translate) if store_agrees else (np.abs(scale).tolist(), [0, 0, 0])
+        assert source["url"].startswith("s3://")
         if source["format"] == "n5":
             write_cosem(tmp_path / source["url"].removeprefix("s3://"), *geometry)
+        else:
+            precomputed.write(tmp_path / source["url"].removeprefix("s3://"), NUMBERED, resolution=np.abs(scale)[::-1])
     for view, sources in views:
-        url, readable = site_link(sources, view), {s["name"]: s for s in sources if s["format"] == "n5"}
-        skipped = [f"{s['name']} (not a zarr or N5 layer)" for s in sources if s["format"] != "n5"]
+        url, readable = site_link(sources, view), {source["name"]: source for source in sources}
         if not readable:
             with pytest.raises(omr.SourceError, match="no layer that can be opened"):
                 omr.prepare(url)
             continue
         opening = omr.prepare(url)
         assert sorted(pyramid.name for pyramid in opening.pyramids) == sorted(readable)
-        assert opening.notices == ((f"Skipped from the link: {', '.join(skipped)}.",) if skipped else ())
+        assert opening.notices == ()
         assert opening.view.plane == ("y", "x")
         assert opening.view.pixel_size == pytest.approx((view["scale"] or 50) / 1000)
         offsets = []
@@ -71,7 +74,7 @@ def test_every_view_of_the_catalogue_lands_as_in_neuroglancer(samples, tmp_path,
             scale, translate = (np.array(source["transform"][key]) for key in ("scale", "translate"))
             assert 1000 * np.array(pyramid.levels[0].scale) == pytest.approx(scale)
             offsets.append(centre(pyramid, VOXEL) - (translate + (VOXEL + 0.5) * scale))
-            if store_agrees or (scale.min() > 0 and not translate.any()):
+            if source["format"] == "n5" and (store_agrees or (scale.min() > 0 and not translate.any())):
                 assert centre(pyramid, VOXEL) == pytest.approx(translate + VOXEL * scale)
                 assert pyramid.grid == omr.open_pyramid(source["url"]).grid
             if source["sampleType"] == "scalar" and not pyramid.is_labels:
@@ -276,9 +279,9 @@ def test_an_s3_server_can_be_pasted_by_itself():
     assert str(address_of("s3+https://host.invalid/b/a.zarr|zarr3:")) == "https://host.invalid/b/a.zarr"
 
 
-@pytest.mark.parametrize("url", ["precomputed://gs://b/a", "gs://b/a|neuroglancer-precomputed:", "local://annotations"])
+@pytest.mark.parametrize("url", ["graphene://gs://b/a", "precomputed://gs://b/a#type=mesh", "local://annotations"])
 def test_other_drivers_are_skipped(url):
-    assert parse_state({"layers": [layer(url)]}).skipped == ("a (not a zarr or N5 layer)",)
+    assert parse_state({"layers": [layer(url)]}).skipped == ("a (not a zarr, N5 or precomputed volume)",)
 
 
 @pytest.mark.parametrize("name", ["a_b&c,d", "it's", 'say "x"', "back\\", "\\'", "µ\n"])

@@ -95,7 +95,7 @@ def test_a_neuroglancer_link_opens_at_its_position(bucket, spell):
     assert opening.view.position == pytest.approx({"z": 0.33, "y": 0.5, "x": 0.7})
     assert opening.view.pixel_size == pytest.approx(0.004)
     assert opening.hidden == opening.pyramids[1:]
-    assert "meshes (not a zarr or N5 layer)" in opening.notices[0]
+    assert "meshes (" in opening.notices[0]
     assert "gone (" in opening.notices[0]
 
 

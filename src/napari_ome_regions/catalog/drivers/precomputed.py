@@ -23,7 +23,7 @@ from napari_ome_regions.errors import (
 )
 from napari_ome_regions.formats.display import Legend
 from napari_ome_regions.formats.fields import Attributes, Fields, shown
-from napari_ome_regions.formats.precomputed.info import FORMAT, content_of, geometry_of, parse_info, usable_scales
+from napari_ome_regions.formats.precomputed.info import PRECOMPUTED, content_of, geometry_of, parse_info, usable_scales
 from napari_ome_regions.formats.precomputed.scale import INFO, Scale
 from napari_ome_regions.pyramids.level import Level
 from napari_ome_regions.pyramids.pyramid import Pyramid
@@ -79,7 +79,7 @@ class Precomputed(Driver):
             axes=geometry.axes,
             levels=levels,
             legend=Legend(await self._names(self._folder(info.properties, "segment_properties"))),
-            recipe=Recipe(Source(address, FORMAT, name if path == tree.path else tree.dataset_name(path))),
+            recipe=Recipe(Source(address, PRECOMPUTED, name if path == tree.path else tree.dataset_name(path))),
             conventions=geometry.conventions,
             findings=tuple(fields.findings),
         )

@@ -11,6 +11,7 @@ import numpy as np
 
 from napari_ome_regions.catalog.container import Container
 from napari_ome_regions.catalog.links import placing
+from napari_ome_regions.catalog.links.several import volume_and_names
 from napari_ome_regions.catalog.links.spaces import read_finest
 from napari_ome_regions.catalog.sources import Options, Source, address_of
 from napari_ome_regions.catalog.tree import Tree
@@ -73,7 +74,8 @@ def view_of(source: Source, storage_options: Options = None, cancel: Cancel | No
 def first_layer(view: LinkState) -> LinkLayer:
     if not view.layers:
         raise _no_layer_error(view.skipped)
-    return min(view.layers, key=lambda layer: layer.is_labels)
+    # A precomputed segmentation may turn out to be meshes alone.
+    return min(view.layers, key=lambda layer: (layer.is_labels, layer.is_labels and layer.is_precomputed))
 
 
 def source_of(layer: LinkLayer, view: LinkState, storage_options: Options) -> Address:
@@ -93,7 +95,7 @@ def open_first(view: LinkState, storage_options: Options, cancel: Cancel | None)
     first = _open_layer(first_layer(view), view, storage_options, cancel)
     if first.stays:
         return first.pyramid
-    rest = [layer for layer in view.layers[:_MAX_LAYERS] if layer is not first.layer]
+    rest = [layer for layer in view.layers[:_MAX_LAYERS] if layer is not first_layer(view)]
     others, _ = _open_layers(rest, view, storage_options, cancel)
     try:
         return _moved(first, _reference(view, others)).pyramid
@@ -145,11 +147,23 @@ def _open_layers(
     return opened, errors
 
 
-def _open_layer(layer: LinkLayer, view: LinkState, storage_options: Options, cancel: Cancel | None) -> OpenLayer:
+def _tree_of(layer: LinkLayer, view: LinkState, storage_options: Options) -> Tree:
     address = source_of(layer, view, storage_options)
-    tree = Tree(connect(address, Access.from_options(storage_options)), address.path)
-    container = Container(tree, address.path)
+    return Tree(connect(address, Access.from_options(storage_options)), address.path)
+
+
+def _open_layer(layer: LinkLayer, view: LinkState, storage_options: Options, cancel: Cancel | None) -> OpenLayer:
+    tree = _tree_of(layer, view, storage_options)
+    names: dict[int, str] = {}
+    if layer.others:
+        choices = [layer, *(replace(layer, source=source, transform=moved) for source, moved in layer.others)]
+        trees = [tree, *(_tree_of(choice, view, storage_options) for choice in choices[1:])]
+        number, names = run(volume_and_names(trees), cancel)
+        layer, tree = choices[number], trees[number]
+    address, container = tree.connection.address, Container(tree, tree.path)
     pyramid = replace(container.open(cancel=cancel), name=layer.name)
+    if names:
+        pyramid = replace(pyramid, legend=replace(pyramid.legend, names={**names, **pyramid.legend.names}))
     if layer.is_labels and not pyramid.is_labels and pyramid.dtype.kind != "f":
         pyramid = pyramid.as_kind("labels")
     elif view.is_ours and not layer.is_labels:

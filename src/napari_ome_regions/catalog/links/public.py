@@ -14,10 +14,12 @@ from napari_ome_regions.catalog.links.spaces import (
     read_space,
     stored_array,
 )
+from napari_ome_regions.catalog.precomputed.chunks import ScaleChunks, ScaleFiles
 from napari_ome_regions.catalog.tree import Tree
 from napari_ome_regions.errors import AccessDeniedError, CancelledError, MetadataError, OmeRegionsError
 from napari_ome_regions.formats.neuroglancer import sources
 from napari_ome_regions.formats.neuroglancer.transforms import ModelArray, ModelLevel, SourceSpace
+from napari_ome_regions.formats.precomputed.info import PRECOMPUTED
 from napari_ome_regions.geometry.grid import Grid
 from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.pyramids.recipe import AsKind, Crop, FitToImage, Move, TakeChannel, WithVoxelSize
@@ -60,15 +62,21 @@ def public_source(pyramid: Pyramid, cancel: Cancel | None) -> PublicSource | str
     if not all(isinstance(step, _KEEPS_VOXELS) for step in steps) or pyramid.levels[0].is_changed:
         return _CHANGED
     if (array := stored_array(pyramid.levels[0].voxels)) is None:
-        return "it is not stored as zarr or N5"
+        return "it is not stored as zarr, N5 or precomputed"
     connection = array.connection
     bare = replace(connection.address.at(array.path if pyramid.recipe.crop else address.path), query="", login="")
     tree = Tree(connect(bare, replace(connection.access, anonymous=True)), bare.path)
     try:
         stored = Container(tree, bare.path).open(cancel=cancel)
+        if isinstance(array, ScaleChunks):  # a scale has no address of its own
+            stored = stored.crop(None, array.scale.folder)
         if stored.grid.space_shape != pyramid.grid.space_shape or stored.format != pyramid.format:
             return _CHANGED
-        return run(_source(tree, server_url(tree.connection), stored, array.path), cancel)
+        source = run(_source(tree, server_url(tree.connection), stored, array.path), cancel)
+        if isinstance(array, ScaleFiles) and (suffix := max(array.suffixes, default="")):
+            loss = f"is left out in Neuroglancer, as it does not find chunks that are named {suffix}"
+            return replace(source, for_neuroglancer=None, losses=(loss,))
+        return source
     except CancelledError:
         raise
     except OmeRegionsError as error:
@@ -103,7 +111,10 @@ async def _source(tree: Tree, server: str, stored: Pyramid, finest: str) -> Publ
         losses.append(f"is in the link without its position along {', '.join(stepped)}")
     if is_mixed_content(server):
         losses.append("is on a server without HTTPS, which browsers do not let Neuroglancer's page read")
-    theirs = source_at(shared, ModelArray(space, space.levels[finest[len(shared) :].strip("/")]))
+    level = level_paths(stored, path)[0] if stored.format == PRECOMPUTED else finest[len(shared) :].strip("/")
+    if level is None or level not in space.levels:
+        return PublicSource(stored, for_us, None, ("is left out in Neuroglancer, as it would not find its chunks",))
+    theirs = source_at(shared, ModelArray(space, space.levels[level]))
     return PublicSource(stored, for_us, theirs, tuple(losses))
 
 
@@ -113,6 +124,8 @@ async def _readable_part(tree: Tree, stored: Pyramid, path: str, finest: str) ->
         raise MetadataError("it cannot compose a ground-truth crop that has no `all`. Share its classes one by one")
     if not stored.format:
         raise MetadataError("it cannot lay several images side by side. Share them one by one")
+    if stored.format == PRECOMPUTED:
+        return path, await read_space(tree, path, stored), ""
     try:
         return path, await _checked_space(tree, path, stored), ""
     except MetadataError as reason:
@@ -190,4 +203,5 @@ def _source_url(server: str, address: Address, driver: str) -> str:
     if (archive := archive_path(address)) is None:
         return f"{driver}://{server}{quote(address.path, errors='replace')}"
     outer, inner = (quote(part, errors="replace") for part in (archive, address.path[len(archive) :].strip("/")))
+    driver = "neuroglancer-precomputed" if driver == PRECOMPUTED else driver
     return f"{server}{outer}|zip:{inner and inner + '/'}|{driver}:"

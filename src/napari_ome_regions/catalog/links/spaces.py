@@ -7,17 +7,21 @@ import posixpath
 from typing import Any
 
 from napari_ome_regions.arrays.voxels import Voxels
+from napari_ome_regions.catalog.precomputed.chunks import ScaleChunks
 from napari_ome_regions.catalog.tree import Node, Tree
 from napari_ome_regions.errors import MetadataError
+from napari_ome_regions.formats.fields import Fields
 from napari_ome_regions.formats.neuroglancer import sources
 from napari_ome_regions.formats.neuroglancer.transforms import Dimension, ModelArray, ModelLevel, SourceSpace
+from napari_ome_regions.formats.precomputed.info import PRECOMPUTED, parse_info
+from napari_ome_regions.formats.precomputed.scale import INFO
 from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.storage.address import is_within, join
 from napari_ome_regions.storage.chunks.files import FileChunks
 
 
 def stored_array(voxels: Voxels) -> FileChunks | None:
-    """The zarr or N5 array that the first voxel comes from."""
+    """The stored array that the first voxel comes from."""
     touched = next(voxels.touched([range(1)] * len(voxels.shape)), None)
     return touched.source if touched and isinstance(touched.source, FileChunks) else None
 
@@ -25,12 +29,19 @@ def stored_array(voxels: Voxels) -> FileChunks | None:
 def level_paths(pyramid: Pyramid, path: str) -> list[str | None]:
     """Where each level is stored, as seen from the source at `path`."""
     arrays = [stored_array(level.voxels) for level in pyramid.levels]
-    return [array.path[len(path) :].strip("/") if array and is_within(array.path, path) else None for array in arrays]
+    folders = [_folder_of(array) if array else None for array in arrays]
+    return [None if item is None or not is_within(item, path) else item[len(path) :].strip("/") for item in folders]
+
+
+def _folder_of(array: FileChunks) -> str:
+    return join(array.path, array.scale.folder) if isinstance(array, ScaleChunks) else array.path
 
 
 async def read_space(tree: Tree, path: str, pyramid: Pyramid) -> SourceSpace:
     """Neuroglancer's view of the group or array at `path`, which holds `pyramid`. Raises if it would refuse that."""
     rank = len(pyramid.axes)
+    if pyramid.format == PRECOMPUTED:
+        return sources.precomputed_space(parse_info(await tree.document(join(path, INFO)) or {}, Fields()).scales)
     if pyramid.format not in ("zarr2", "zarr3", "n5"):
         raise MetadataError("it does not read this format")
     node = await tree.node(path)

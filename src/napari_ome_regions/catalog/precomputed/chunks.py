@@ -70,7 +70,8 @@ class ScaleFiles(ScaleChunks):
     def __init__(self, connection: Connection, path: str, scale: Scale, meshes: str | None) -> None:
         super().__init__(connection, path, scale, meshes)
         self._separators = ("",)
-        self._found: set[str] = set()
+        self.suffixes: set[str] = set()
+        """Those that chunks have been found under."""
 
     async def _load(self, wants: Sequence[Want], emit: EmitOutcome, *, fresh: bool) -> None:
         before = enough_share.set(max(map(self._share, wants)))
@@ -89,8 +90,8 @@ class ScaleFiles(ScaleChunks):
         """The last that was found, then the likely ones. A server is not asked for the rest once it has shown one."""
         if not tried:
             return set(self._separators)
-        rest = SUFFIXES if self._is_local or not self._found else ()
-        return {*SUFFIXES[:2], *self._found} - tried or set(rest) - tried
+        rest = SUFFIXES if self._is_local or not self.suffixes else ()
+        return {*SUFFIXES[:2], *self.suffixes} - tried or set(rest) - tried
 
     async def _load_named(self, wants: Sequence[Want], suffix: str, emit: EmitOutcome, *, fresh: bool) -> set[Index]:
         """Returns the chunks that have no file with this suffix."""
@@ -101,7 +102,7 @@ class ScaleFiles(ScaleChunks):
         use = functools.partial(self._use, wants, reads, suffix, emit, absent)
         await self._get_each(reads, min(self.scale.most_bytes, MAX_READ_BYTES), use)
         if len(absent) < len(wants):
-            self._found.add(suffix)
+            self.suffixes.add(suffix)
         return {want.index for want in absent}
 
 

@@ -5,6 +5,7 @@ Each function raises MetadataError, with a clause that gives the reason, for wha
 
 from __future__ import annotations
 
+import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,6 +15,7 @@ import numpy as np
 from napari_ome_regions.errors import MetadataError
 from napari_ome_regions.formats.fields import Attributes, as_list, optional_number, shown
 from napari_ome_regions.formats.neuroglancer.transforms import Dimension, ModelLevel, SourceSpace
+from napari_ome_regions.formats.precomputed.scale import Scale
 from napari_ome_regions.geometry.grid import centre_from_edge
 
 _PREFIXES = "yocto|zepto|atto|femto|pico|nano|micro|milli|centi|deci|deca|hecto|kilo|mega|giga|tera|peta|exa"
@@ -32,7 +34,7 @@ _N5_CODECS = ("raw", "zlib", "gzip", "blosc", "zstd")
 
 
 def level_from_origin(factors: Sequence[float]) -> ModelLevel:
-    """A level whose outer edge is at 0, which is where Neuroglancer puts all that is not OME-Zarr."""
+    """A level whose outer edge is at 0, which is where Neuroglancer puts all that is not OME-Zarr or precomputed."""
     return ModelLevel(tuple(factors), tuple(centre_from_edge(0, factor) for factor in factors))
 
 
@@ -169,6 +171,23 @@ def n5_space(attributes: Attributes, levels: Mapping[str, Attributes], rank: int
             raise MetadataError("it needs `downsamplingFactors` for each level")
     placed = {name: level_from_origin(_vector(item, "factors", rank)[::-1]) for name, item in factors.items()}
     return SourceSpace(tuple(dimensions[::-1]), placed, is_reversed=True)
+
+
+def precomputed_space(scales: Sequence[Scale]) -> SourceSpace:
+    """It counts in voxels of the finest scale that is declared, from the world's origin."""
+    first = scales[0]
+    if first.dtype.name not in _TYPES:
+        raise MetadataError(f"it does not read the data type {shown(first.dtype.name)}")
+    dimensions = [Dimension.of(name, size, "nm") for name, size in zip("zyx", first.resolution, strict=True)]
+    channel, levels = level_from_origin([1.0] if first.channels > 1 else []), {}
+    for scale in scales:
+        sizes, centres = np.divide([scale.resolution, scale.first_centre], first.resolution).tolist()
+        levels[posixpath.normpath(scale.folder).strip("/")] = ModelLevel(
+            (*channel.scale, *sizes), (*channel.translation, *centres)
+        )
+    if first.channels > 1:
+        dimensions.insert(0, Dimension("c^"))
+    return SourceSpace(tuple(dimensions), levels, is_reversed=True, has_origin=True)
 
 
 def check_array(array: Attributes, flavour: str) -> None:

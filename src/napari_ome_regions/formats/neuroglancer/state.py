@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -27,7 +29,7 @@ from napari_ome_regions.formats.neuroglancer.transforms import (
     parse_layer_transform,
     parse_transform,
 )
-from napari_ome_regions.formats.neuroglancer.urls import layer_address
+from napari_ome_regions.formats.neuroglancer.urls import layer_address, names_precomputed
 from napari_ome_regions.formats.places import Place, Plane
 from napari_ome_regions.geometry.region import SPACE
 
@@ -36,6 +38,7 @@ _ESCAPE_OR_QUOTE = re.compile(r'\\.|"', re.DOTALL)
 _REQUOTED = {"\\'": "'", '"': '\\"'}
 _CONTRAST_CONTROL = re.compile(r"#uicontrol[ \t]+invlerp[ \t]+(\w+)(.*)")
 _RANGE = re.compile(r"\brange\s*=\s*\[([^\[\]]*)\]")
+_MOST_SOURCES = 16
 _PANELS = {"xy": (1, 0), "xz": (2, 0), "yz": (1, 2)}
 """Which of the three displayed dimensions run down and across a panel, before the view is turned."""
 
@@ -50,6 +53,9 @@ class LinkLayer:
     contrast: tuple[float, float] | None = None
     local_position: Mapping[str, float] = field(default_factory=dict)
     """Along the dimensions that each layer has to itself, such as the channel `c'`."""
+    is_precomputed: bool = False
+    others: tuple[tuple[str, LinkTransform | None], ...] = ()
+    """The further sources of a precomputed layer. Only their files tell voxels from meshes or names."""
 
 
 @dataclass(frozen=True)
@@ -156,17 +162,20 @@ def _position(dimensions: Sequence[Dimension], value: object) -> dict[str, float
 
 
 def _parse_layer(name: str, layer: Attributes) -> LinkLayer:
-    for item in as_list(layer.get("source")):
-        source = item if isinstance(item, dict) else {"url": item}
-        if isinstance(source.get("url"), str) and (address := layer_address(source["url"])):
-            break
-    else:
-        raise MetadataError("not a zarr or N5 layer")
-    transform = None
-    if source.get("transform") is not None:
-        transform = parse_transform(source["transform"])
-    elif layer.get("transform") is not None and isinstance(layer["source"], str):
-        transform = parse_layer_transform(layer["transform"])
+    listed = [item if isinstance(item, dict) else {"url": item} for item in as_list(layer.get("source"))]
+    # Beside a zarr or N5 source, a precomputed one is its meshes.
+    listed = sorted(
+        (item for item in listed if isinstance(item.get("url"), str)), key=lambda item: names_precomputed(item["url"])
+    )
+    found = (item for item in listed if layer_address(item["url"]))
+    if (source := next(found, None)) is None or layer.get("type") in ("annotation", "mesh"):
+        raise MetadataError("not a zarr, N5 or precomputed volume")
+    address, transform = _address_and_transform(source, layer)
+    others = []
+    if is_precomputed := names_precomputed(source["url"]):
+        with contextlib.suppress(MetadataError):
+            for item in itertools.islice(found, _MOST_SOURCES):
+                others.append(_address_and_transform(item, layer))
     return LinkLayer(
         name,
         address,
@@ -175,7 +184,18 @@ def _parse_layer(name: str, layer: Attributes) -> LinkLayer:
         transform=transform,
         contrast=_contrast(layer),
         local_position=_position(_dimensions(layer.get("localDimensions")), layer.get("localPosition")),
+        is_precomputed=is_precomputed,
+        others=tuple(others),
     )
+
+
+def _address_and_transform(source: Attributes, layer: Attributes) -> tuple[str, LinkTransform | None]:
+    transform = None
+    if source.get("transform") is not None:
+        transform = parse_transform(source["transform"])
+    elif layer.get("transform") is not None and isinstance(layer["source"], str):
+        transform = parse_layer_transform(layer["transform"])
+    return layer_address(source["url"]) or "", transform
 
 
 def _contrast(layer: Attributes) -> tuple[float, float] | None:

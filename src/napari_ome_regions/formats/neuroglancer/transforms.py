@@ -71,9 +71,9 @@ class SourceSpace:
     levels: Mapping[str, ModelLevel]
     """By their path below the source, which is empty for a single array."""
     is_reversed: bool = False
-    """Whether Neuroglancer lists the dimensions the other way round, as it does for N5."""
+    """Whether Neuroglancer lists the dimensions the other way round, as it does for N5 and precomputed."""
     has_origin: bool = False
-    """Whether it takes an origin from the store, as it does only for OME-Zarr."""
+    """Whether it takes an origin from the store, as it does only for OME-Zarr and precomputed."""
 
 
 @dataclass(frozen=True)

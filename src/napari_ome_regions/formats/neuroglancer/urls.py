@@ -7,14 +7,15 @@ from urllib.parse import unquote
 
 from napari_ome_regions.errors import MetadataError
 
-_DRIVER = re.compile(r"(?:zarr[23]?|n5)://(?=[\w+]+://)", re.I)
-_PIPE = re.compile(r"(?:\||%7C)(?:zarr[23]?|n5|zip|auto)(?::|$|(?=\|))", re.I)
+_DRIVER = re.compile(r"(?:zarr[23]?|n5|precomputed)://(?=[\w+]+://)", re.I)
+_PIPE = re.compile(r"(?:\||%7C)(?:zarr[23]?|n5|neuroglancer-precomputed|zip|auto)(?::|$|(?=\|))", re.I)
 _SEPARATOR = re.compile(r"[?#]dimension_separator=(?:[./]|%2F)$", re.I)
 _WEB_STORE = re.compile(r"^(?:s3|middleauth)\+(?=https?://)", re.I)
 _GOOGLE_STORE = re.compile(r"^gs\+(?:(?:xml|json)://|(?:xml\+)?ngauth\+https?://[^/]*/)", re.I)
 _BUCKET = re.compile(r"(?:s3|gs)://", re.I)
 _REMOTE = re.compile(r"(?:https?|s3|gs)://", re.I)
-_LOCAL = re.compile(r"(?:zarr[23]?|n5|file)://|(?![\w+.-]+://)", re.I)
+_PRECOMPUTED = re.compile(r"^\s*precomputed://|(?:\||%7C)neuroglancer-precomputed", re.I)
+_LOCAL = re.compile(r"(?:zarr[23]?|n5|precomputed|file)://|(?![\w+.-]+://)", re.I)
 
 
 def store_address(url: str) -> str:
@@ -29,10 +30,14 @@ def store_address(url: str) -> str:
     return "/".join([base.rstrip("/"), *filter(None, (part.strip("/") for part in inner))]) + mark + query
 
 
+def names_precomputed(url: str) -> bool:
+    return bool(_PRECOMPUTED.search(url))
+
+
 def layer_address(url: str) -> str | None:
-    """Where a layer's source is stored, or None if it names another driver. One without any may be zarr or N5."""
+    """Where a layer's source is stored, or None if it names another driver. One without any may be any format."""
     address = store_address(url.strip().rstrip("|"))
-    if "|" in address or not address:
+    if "|" in address or not address or address.endswith("type=mesh"):
         return None
     if _REMOTE.match(address):
         # Neuroglancer percent-encodes the keys of a bucket, which we write as they are.

@@ -17,7 +17,7 @@ from napari_ome_regions.formats.precomputed.scale import PICTURES, SEGMENTATION,
 from napari_ome_regions.formats.precomputed.sharding import parse_sharding
 from napari_ome_regions.text import format_bytes
 
-FORMAT = "precomputed"
+PRECOMPUTED = "precomputed"
 
 _TYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64", "float32", "float64")
 _TYPES_OF = {"raw": _TYPES, SEGMENTATION: ("uint32", "uint64"), "jpeg": ("uint8",)}

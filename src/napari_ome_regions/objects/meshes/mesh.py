@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import operator
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,6 +18,7 @@ from napari_ome_regions.errors import RegionError
 from napari_ome_regions.geometry.region import Region
 from napari_ome_regions.objects.meshes.refining import Refinement
 from napari_ome_regions.objects.meshes.searching import finest_with, id_at, scan, search, starts_near
+from napari_ome_regions.objects.meshes.stored import StoredMeshes
 from napari_ome_regions.objects.meshes.surface import Found, Mesh, meshes_of, triangle_counts, within
 from napari_ome_regions.objects.space import Point, space_only
 from napari_ome_regions.pyramids.pyramid import Pyramid
@@ -24,6 +28,7 @@ from napari_ome_regions.storage.loop import Cancel
 TRIANGLES = 1_000_000
 """The budget of one object, unless a level is chosen."""
 
+_STORED_AT_ONCE = 8
 _READ_WHOLE, _FOR_A_FIRST_LOOK = 2**27, 2**20
 """The most voxels of a level that is read whole: for a result, and to find an object that is then followed."""
 
@@ -38,6 +43,7 @@ def mesh(
     index: Mapping[str, int] | None = None,
     triangles: int | None = None,
     smooth: bool = True,
+    stored: bool = True,
     progress: Progress | None = None,
     cancel: Cancel | None = None,
 ) -> dict[int, Mesh]:
@@ -46,6 +52,9 @@ def mesh(
     With `point` (z, y, x in µm), it is the one object that is joined to that point. `region` cuts objects off.
     `index` chooses a time point or channel, as in `{"t": 3}`. Without a level, each object comes at the finest that
     gives it no more than `triangles`.
+
+    Where precomputed labels bring a mesh for an id, or for the id at the point, that is taken, with all its pieces.
+    With `stored=False`, a level or `smooth=False`, and for labels that are cut or edited, it is made from the voxels.
     """
     if not labels.has_units:
         raise RegionError(f"{labels.name} has no voxel size, so its meshes cannot be in µm. Give a voxel size first.")
@@ -59,13 +68,19 @@ def mesh(
     mesher = Mesher(
         space_only(part, index or {}), None if level is None else 0, budget, smooth, progress, cancel or Cancel()
     )
+    wanted = None if ids is None else list(dict.fromkeys(map(operator.index, ids)))
+    place = None if point is None else (point[0], point[1], point[2])
+    taken = mesher.take_stored(wanted, place) if stored else {}
+    if taken and (wanted is None or len(taken) == len(wanted)):
+        return taken
     with sources_unchanged([mesher.labels.levels[0].voxels], mesher.cancel):
-        if point is not None:
-            *_, last = mesher.find_at((point[0], point[1], point[2]))
+        if place is not None:
+            *_, last = mesher.find_at(place)
             found = [last]
         else:
-            found = mesher.find_all() if ids is None else mesher.find_ids(list(map(operator.index, ids)))
-    return {item.id: item for item in mesher.meshes(found)}
+            found = mesher.find_all() if wanted is None else mesher.find_ids([n for n in wanted if n not in taken])
+    made = {item.id: item for item in mesher.meshes(found)} | taken
+    return {value: made[value] for value in wanted} if wanted else made
 
 
 @dataclass
@@ -80,6 +95,30 @@ class Mesher:
     progress: Progress | None = None
     cancel: Cancel = field(default_factory=Cancel)
     _share: float = 0
+
+    @functools.cached_property
+    def _stored(self) -> StoredMeshes | None:
+        return StoredMeshes.of(self.labels, self.cancel) if self.level is None and self.smooth else None
+
+    def stored_steps(self, value: int) -> Iterator[Mesh]:
+        """The mesh that the source has for an id, ever finer. Nothing if it has none that fits these labels."""
+        self._check([value])
+        return self._stored.steps(value, self.budget) if self._stored else iter(())
+
+    def take_stored(self, ids: Sequence[int] | None, point: Point | None) -> dict[int, Mesh]:
+        """The finest of those meshes, for the ids or for that at the point."""
+        if (ids is None and point is None) or self._stored is None:
+            return {}
+        ids = [id_at(self.labels, 0, point, self._options)] if point else ids or ()
+        taken, stage = {}, self._stage(0, 1)
+        threads = ThreadPoolExecutor(_STORED_AT_ONCE)
+        try:
+            for steps in threads.map(lambda value: deque(self.stored_steps(value), maxlen=1), ids):
+                taken.update({item.id: item for item in steps})
+                stage(len(taken) / len(ids))
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+        return taken
 
     def find_at(self, point: Point, value: int | None = None, reach: float = 0) -> Iterator[Found]:
         """The object at a point, ever finer. One of a known id may lie up to `reach` µm away."""

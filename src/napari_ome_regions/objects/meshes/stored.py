@@ -48,10 +48,6 @@ class StoredMeshes:
         )
         return cls(labels, voxels.source, ranges, cancel) if is_whole else None
 
-    def best(self, value: int, budget: int | None) -> Mesh | None:
-        """The finest with no more triangles than the budget, or None if the id has none."""
-        return next(reversed(list(self.steps(value, budget))), None)
-
     def steps(self, value: int, budget: int | None) -> Iterator[Mesh]:
         """Ever finer, from the coarsest. Its triangles tell what those of the others will be, from their bytes."""
         left = run(self._folder.details(value), self._cancel) if value >= 0 else []
