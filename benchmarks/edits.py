@@ -2,17 +2,16 @@
 
 import argparse
 import json
-import os
 import shutil
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
 from link import serving
+from main import medians, row, shown, table
 from volumes import VOLUMES
 
 COUNT = 10_000
@@ -156,35 +155,20 @@ def correct(base, labels, folder):
     return figures
 
 
-def in_process(part, base, labels, folder):
-    with tempfile.TemporaryDirectory() as home:
-        own = {
-            name: f"{home}/{name}.yaml"
-            for name in ("OME_REGIONS_CACHE_DIR", "NAPARI_CONFIG", "XDG_STATE_HOME", "XDG_DATA_HOME")
-        }
-        command = [sys.executable, __file__, "--part", part, base, labels, str(folder)]
-        return json.loads(subprocess.check_output(command, env=os.environ | own).splitlines()[-1])
-
-
 def run(folder, labels="small-ids", runs=1, parts=("reopen", "correct", "browse")):
     for name in ("hela", labels):
         VOLUMES[name].write(folder)
     with serving(folder, 0.1, 100e6) as base, tempfile.TemporaryDirectory() as scratch:
         make_edits(base, labels, edits := Path(scratch, "many.edits"))
-        print(f"The edits take {(edits / 'actions.bin').stat().st_size / 1e6:.1f} MB.\n")
-        print(f"| {labels} | with the edits | without | ratio |\n|---|---|---|---|")
+        print(f"The edits take {(edits / 'actions.bin').stat().st_size / 1e6:.1f} MB.")
+        table(labels, "with the edits", "without", "ratio")
         for part in parts:
-            rounds = []
-            for _ in range(runs):
-                copy = shutil.copytree(edits, tempfile.mkdtemp(dir=scratch), dirs_exist_ok=True)
-                rounds.append(
-                    [in_process(part, base, labels, at) for at in ([copy] if part == "correct" else [copy, "-"])]
-                )
-            for name in rounds[0][0]:
-                times = [statistics.median(figures[name] for figures in case) for case in zip(*rounds, strict=True)]
-                cells = [f"{1000 * seconds:.0f} ms" for seconds in times]
-                ratio = [f"{times[0] / times[1]:.2f}x"] if len(times) > 1 else ["", ""]
-                print(f"| {' | '.join([name, *cells, *ratio])} |", flush=True)
+            copy = shutil.copytree(edits, tempfile.mkdtemp(dir=scratch), dirs_exist_ok=True)
+            cases = [["--part", part, base, labels, at] for at in ([copy] if part == "correct" else [copy, "-"])]
+            edited, *plain = medians(runs, "edits.py", *cases)
+            for name, seconds in edited.items():
+                beside = [shown(plain[0][name]), f"{seconds / plain[0][name]:.2f}x"] if plain else ["", ""]
+                row(name, shown(seconds), *beside)
 
 
 if __name__ == "__main__":

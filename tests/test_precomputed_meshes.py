@@ -9,9 +9,12 @@ import numpy as np
 import pytest
 import tensorstore as ts
 import trimesh
+from gui import dock, open_in, settle
 from precomputed import change_info, compress, sharding, write
+from test_objects_dock import click_at, rows
 
 import napari_ome_regions as omr
+from napari_ome_regions.viewer import open_workspace, save_workspace
 
 WIDE, UNMESHED = 2**63 + 12, 9
 MIDDLE, RADIUS = np.array([400.0, 250, 520]), 100
@@ -155,3 +158,22 @@ def test_a_fragment_cannot_lie_outside_the_folder(tmp_path):
     (tmp_path / f"mesh/{WIDE}:0").write_text('{"fragments": ["../../secret"]}')
     with pytest.raises(omr.MetadataError, match="outside"):
         omr.mesh(labels, [WIDE])
+
+
+def test_a_click_shows_the_stored_mesh_and_a_workspace_keeps_it(qtbot, viewer, tmp_path):
+    write_cells(tmp_path / "cells", "draco-sharded")
+    open_in(qtbot, viewer, str(tmp_path / "cells"))
+    viewer.window.remove_dock_widget("all")
+    viewer.dims.set_point(0, MIDDLE[2] / 1000)
+    objects = dock(viewer, "Objects")
+    viewer.reset_view()
+    settle(qtbot, viewer)
+    click_at(qtbot, viewer, objects, MIDDLE[::-1] / 1000)
+    assert float(rows(objects)[0][1].split()[0]) == pytest.approx(4 / 3 * math.pi * 0.1**3, rel=0.01)
+    (surface,) = [layer for layer in viewer.layers if str(WIDE) in layer.name]
+    assert len(surface.data[1]) == 20 * 4**4
+    save_workspace(viewer, tmp_path / "a.regions.json")
+    viewer.layers.clear()
+    open_workspace(viewer, tmp_path / "a.regions.json")
+    settle(qtbot, viewer)
+    assert len(viewer.layers[surface.name].data[1]) == 20 * 4**4

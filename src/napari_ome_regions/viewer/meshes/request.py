@@ -53,6 +53,11 @@ def meshes_for(request: MeshRequest, labels: Pyramid, progress: Progress, cancel
         yield mesher.meshes(found, share_budget=True)
         return
     mesher = Mesher(labels, level, request.triangles, True, progress, cancel)
+    stored = None
+    for stored in mesher.stored_steps(request.id):
+        yield [stored]
+    if stored:
+        return
     if request.point:
         steps = mesher.find_at(request.point, request.id, request.reach)
     else:

@@ -31,7 +31,8 @@ def describe_mesh(layer: Any) -> tuple[Any, dict[str, Any]] | None:
                 "index": dict(request.index),
                 "triangles": request.triangles,
             }
-            level = {"level": names.index(found.meshes[0].level)}
+            made_from = found.meshes[0].level
+            level = {"level": names.index(made_from)} if made_from in names else {}  # a stored mesh has none
             return found.source.layer, {key: value for key, value in values.items() if value} | level
     return None
 

@@ -11,6 +11,7 @@ from qtpy.QtWidgets import QAbstractItemView, QHeaderView, QTableView
 
 from napari_ome_regions.formats.display import Colour
 from napari_ome_regions.geometry.units import format_lengths
+from napari_ome_regions.objects.meshes.stored import STORED
 from napari_ome_regions.objects.meshes.surface import Mesh
 from napari_ome_regions.text import plain, without_markup
 from napari_ome_regions.viewer.meshes.layer import MeshLayer
@@ -37,7 +38,8 @@ class _Row(NamedTuple):
     def details(self) -> str:
         mesh = self.mesh
         voxel = format_lengths(mesh.voxel_size, self.layer.source.whole.has_units)
-        return without_markup(f"{self.name}: {len(mesh.faces)} triangles, from level {mesh.level} in voxels of {voxel}")
+        origin = "stored with the labels" if mesh.level == STORED else f"from level {mesh.level} in voxels of {voxel}"
+        return without_markup(f"{self.name}: {len(mesh.faces)} triangles, {origin}")
 
 
 class _Model(QAbstractTableModel):
