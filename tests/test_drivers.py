@@ -125,7 +125,7 @@ def test_every_way_in(toys, path):
 
 def test_a_folder_of_nothing_but_files(toys):
     (toys / "only").mkdir()
-    with pytest.raises(omr.SourceError, match="is not zarr, N5 or NumPy"):
+    with pytest.raises(omr.SourceError, match=r"is not zarr, N5.* or NumPy"):
         omr.open_pyramid(toys / "only")
     with pytest.raises(omr.SourceError, match="does not exist"):
         omr.open_pyramid(toys / "only/a.npy")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import posixpath
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
@@ -19,6 +20,7 @@ from napari_ome_regions.errors import (
     SourceError,
 )
 from napari_ome_regions.formats import links
+from napari_ome_regions.formats.unsupported import unsupported
 from napari_ome_regions.storage.address import Address, join, parse_address, unwrap
 from napari_ome_regions.storage.loop import Cancel, run
 from napari_ome_regions.storage.stores.access import Access
@@ -27,6 +29,8 @@ from napari_ome_regions.storage.stores.store import Listing
 
 Source: TypeAlias = "str | os.PathLike[str] | Address | ZarrObject"
 Options = Mapping[str, Any] | None
+
+_IMAGE_FILES = ("tiff", "picture", "sections", "mrc", "hdf5")
 
 
 def address_of(source: Source) -> Address:
@@ -59,6 +63,8 @@ async def _locate(tree: Tree) -> Tree:
         driver = await detect_marked(place)
         if isinstance(driver, FileDriver):
             return Tree(tree.connection, tree.path, file=driver.file.path)
+        if not driver and (message := unsupported([str(address)])) and await _is_file(tree):
+            raise SourceError(message)
         if driver or (await place.node()).flavour:
             return tree
     except AccessDeniedError as error:  # also what a bucket that may not be listed says of a bare prefix
@@ -72,6 +78,8 @@ async def _locate(tree: Tree) -> Tree:
         return tree
     if denied:
         raise denied
+    if listing and (message := unsupported(listing.files)):
+        raise SourceError(f"{address} holds nothing that can be opened: {message}")
     *others, last = format_names()
     formats = f"{', '.join(others)} or {last}"
     if listing is None:
@@ -82,6 +90,12 @@ async def _locate(tree: Tree) -> Tree:
     if listing.files or (address.is_local and await asyncio.to_thread(os.path.exists, str(address))):
         raise SourceError(f"{address} is not {formats}: it has none of {', '.join(marking_documents())}.")
     raise SourceError(f"{address} does not exist. Check the path.")
+
+
+async def _is_file(tree: Tree) -> bool:
+    """Converters often name a zarr group after the file that it came from."""
+    beside = await tree.listing(posixpath.dirname(tree.path))
+    return posixpath.basename(tree.path) in beside.files if beside else not (await tree.node(tree.path)).flavour
 
 
 async def _container_inside(tree: Tree, listing: Listing | None) -> Tree | None:
@@ -114,5 +128,8 @@ def candidates(container: Container, cancel: Cancel | None) -> tuple[tuple[Entry
         stopped = "".join(f" {finding.message}" for finding in container.findings)
         raise SourceError(f"{container.source} holds no pyramid or image array.{stopped}")
     own = [entry for entry in entries if not entry.path or entry.path.startswith("multiscale[")]
-    choices = own[:1] or [entry for entry in entries if entry.role == "images"] or entries
+    images = [entry for entry in entries if entry.role == "images"] or list(entries)
+    # A TIFF beside a container is most often what it was made from, or an export of it.
+    in_containers = [entry for entry in images if entry.outline.format not in _IMAGE_FILES]
+    choices = own[:1] or in_containers or images
     return tuple(choices), rest | ({entry.path for entry in entries} - {entry.path for entry in choices})

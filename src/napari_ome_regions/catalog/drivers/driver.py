@@ -7,8 +7,13 @@ from abc import ABC, abstractmethod
 from typing import ClassVar, Self
 
 from napari_ome_regions.catalog.tree import Node, Tree
+from napari_ome_regions.errors import SourceError
 from napari_ome_regions.formats.layout import Flavour
 from napari_ome_regions.pyramids.pyramid import Pyramid
+from napari_ome_regions.pyramids.recipe import Source
+from napari_ome_regions.storage.chunks.local_files import LocalFile, reading
+from napari_ome_regions.storage.loop import Shared, on_own_thread
+from napari_ome_regions.storage.stores.local import LocalStore
 
 
 class Place:
@@ -98,3 +103,44 @@ class FileDriver(Driver):
                 if is_file:
                     return cls(place, "/".join(parts[: depth + 1]))
         return None
+
+
+def is_on_a_drive(place: Place) -> bool:
+    """As opposed to a server, an archive or a zarr store."""
+    return isinstance(place.tree.store, LocalStore)
+
+
+class LocalFileDriver(FileDriver):
+    """A file that a library reads, which it can only do from a drive."""
+
+    format: ClassVar[str]
+    """For `Pyramid.format`."""
+
+    def __init__(self, place: Place, file: str) -> None:
+        super().__init__(place, file)
+        stem = posixpath.splitext(self.file.name)[0].removesuffix(".ome")
+        self.name = place.name if self.inner else stem
+        self.source = Source(self.tree.store.address.at(place.path), self.format, stem)
+        self._looks: Shared[tuple[Pyramid | None, list[str]]] = Shared()
+
+    @abstractmethod
+    def look(self, file: LocalFile) -> tuple[Pyramid | None, list[str]]:
+        """The pyramid at `inner`, and the names below it. It runs on a thread of its own, and may block."""
+
+    async def _contents(self) -> tuple[Pyramid | None, list[str]]:
+        def look() -> tuple[Pyramid | None, list[str]]:
+            with reading(str(self.file)):
+                return self.look(LocalFile.at(str(self.file)))
+
+        if not is_on_a_drive(self.place):
+            raise SourceError(
+                f"{self.file} is {self.format_name}, which is read only from a drive, not from a server or an "
+                "archive. Copy it to one, or convert it to OME-Zarr where it lies."
+            )
+        return await self._looks.get(None, lambda: on_own_thread(look))
+
+    async def children(self) -> list[str]:
+        return (await self._contents())[1]
+
+    async def open(self) -> Pyramid | None:
+        return (await self._contents())[0]
