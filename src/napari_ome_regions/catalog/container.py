@@ -163,9 +163,12 @@ class Container:
                 return Finding("unreadable", "", str(error))
 
         async def each() -> list[Pyramid | Finding]:
-            if image.address is None or image.format not in ("zarr2", "zarr3"):
+            if image.address is None or image.format not in ("zarr2", "zarr3", "tiff"):
                 return []
             folder = join(image.address.path, "labels")
+            if image.format == "tiff":  # our own exports
+                names = (await inspect(Place(self._tree, folder))).children or []
+                return await gather(one(folder, name) for name in names[:1000])
             try:
                 node = await self._tree.group(folder, "zarr2" if image.format == "zarr2" else "zarr3")
             except OmeRegionsError as error:

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from napari_ome_regions.arrays.reading import ReadOptions
+from napari_ome_regions.catalog.files.sections import without_pattern
 from napari_ome_regions.catalog.opening import Opening, open_container
 from napari_ome_regions.catalog.replay import Replay
 from napari_ome_regions.catalog.sources import Options
@@ -72,7 +73,7 @@ def findable(reference: Reference) -> list[Recipe]:
         address = recipe.source.address
         assert address
         # A path may go on inside a file, such as a zip archive.
-        path = Path(str(address))
+        path = without_pattern(Path(str(address)))
         if not address.is_local or os.path.exists(path) or any(map(os.path.isfile, path.parents)):
             found.setdefault(os.path.realpath(path), recipe)
     return list(found.values())

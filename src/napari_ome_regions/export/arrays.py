@@ -20,6 +20,7 @@ from napari_ome_regions.arrays.jobs import Box, Job
 from napari_ome_regions.arrays.picks import Block
 from napari_ome_regions.arrays.voxels import Voxels
 from napari_ome_regions.export.copying import copy_blocks
+from napari_ome_regions.export.slabs import fitted_to_sections
 from napari_ome_regions.export.uniform import is_uniform
 from napari_ome_regions.formats.arrays import parse_array
 from napari_ome_regions.formats.fields import Fields
@@ -125,7 +126,7 @@ def write_array(
     from numcodecs import Zstd
     from zarr.codecs import ZstdCodec
 
-    chunks, block = chunking(axes, source.shape, source.dtype.itemsize)
+    chunks, block = fitted_to_sections(source, axes, *chunking(axes, source.shape, source.dtype.itemsize))
     options: dict[str, Any] = (
         {"shards": block, "compressors": ZstdCodec(level=_ZSTD_LEVEL), "dimension_names": list(axes)}
         if zarr_format == 3

@@ -6,6 +6,7 @@ from typing import Self
 
 from napari_ome_regions.catalog.drivers.driver import Driver, Place
 from napari_ome_regions.catalog.drivers.known import file_suffixes
+from napari_ome_regions.catalog.drivers.sections import with_sections_gathered
 from napari_ome_regions.text import natural_order
 
 
@@ -23,4 +24,5 @@ class Group(Driver):
         listing, suffixes = await self.tree.listing(self.place.path), file_suffixes()
         files = [name for name in listing.files if name.lower().endswith(suffixes)] if listing else []
         visible = sorted((name for name in files if not name.startswith(".")), key=natural_order)
+        visible = await with_sections_gathered(self.place, visible)
         return [name for name in (*names, *visible) if name not in left_out]

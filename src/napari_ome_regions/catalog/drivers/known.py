@@ -7,14 +7,21 @@ import os
 from napari_ome_regions.catalog.drivers.arrays import BareArray
 from napari_ome_regions.catalog.drivers.driver import Driver
 from napari_ome_regions.catalog.drivers.ground_truth import GroundTruth
+from napari_ome_regions.catalog.drivers.hdf5 import Hdf5
 from napari_ome_regions.catalog.drivers.multiscales import LaterMultiscale, Multiscale
 from napari_ome_regions.catalog.drivers.plates import Plate
 from napari_ome_regions.catalog.drivers.precomputed import Precomputed
+from napari_ome_regions.catalog.drivers.sections import Sections
+from napari_ome_regions.catalog.drivers.stacks import Mrc, Picture, Tiff
 from napari_ome_regions.catalog.drivers.tables import Table
 from napari_ome_regions.catalog.tree import CONSOLIDATED, CONTAINER_SUFFIX, DOCUMENTS
 from napari_ome_regions.overlay.folder import edits_folder
 
 DRIVERS: list[type[Driver]] = [
+    Tiff,
+    Hdf5,
+    Mrc,
+    Picture,
     LaterMultiscale,
     Precomputed,  # the first to read a place's metadata, for buckets that deny absent keys
     Table,
@@ -22,6 +29,7 @@ DRIVERS: list[type[Driver]] = [
     Multiscale,
     BareArray,
     Plate,
+    Sections,
 ]
 """The first that detects a place has it. What none detects is a group of levels, or else a plain group."""
 
