@@ -10,7 +10,7 @@ import tifffile
 import zarr
 
 import napari_ome_regions as omr
-from napari_ome_regions.catalog import sections
+from napari_ome_regions.catalog.files.tiff_planes import TiffPlane
 from napari_ome_regions.export import arrays, copying, ome_tiff
 from napari_ome_regions.formats.layout import ArrayLayout
 from napari_ome_regions.storage.chunks import borders
@@ -129,11 +129,11 @@ def test_convert_decodes_each_section_once(tmp_path, monkeypatch, format):
     (folder := tmp_path / "in").mkdir()
     for number, plane in enumerate(DATA):
         tifffile.imwrite(folder / f"{number}.tif", plane)
-    opened, stack = [], sections._stack
-    monkeypatch.setattr(sections, "_stack", lambda path: opened.append(path) or stack(path))
+    opened, read = [], TiffPlane.read
+    monkeypatch.setattr(TiffPlane, "read", lambda plane, *box: opened.append(plane.file) or read(plane, *box))
     omr.convert(folder, tmp_path / "o", voxel_size=0.01, format=format)
     np.testing.assert_array_equal(stored(tmp_path / "o", format), DATA)
-    assert len(opened) == len(DATA) + 1  # the first also gives the shape
+    assert len(opened) == len(DATA)
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -10,10 +10,11 @@ from napari_ome_regions.export.convert import convert
 
 
 def add_command(commands: Commands) -> None:
-    command = commands.add_parser("convert", help="turn a TIFF stack or sections into OME-Zarr")
-    command.add_argument("source", metavar="TIFF_OR_FOLDER")
+    command = commands.add_parser("convert", help="save all of a TIFF, sections or any other source as OME-Zarr")
+    command.add_argument("source", metavar="SOURCE")
     command.add_argument("out", metavar="OUT")
     command.add_argument("--labels", action="store_true", help="the values are ids")
+    command.add_argument("--keep-gaps", action="store_true", help="leave missing sections blank")
     add_voxel_size(command)
     add_export(command)
     command.set_defaults(run=run)
@@ -26,6 +27,7 @@ def run(options: argparse.Namespace) -> None:
             options.out,
             voxel_size=options.voxel_size,
             labels=options.labels,
+            keep_gaps=options.keep_gaps,
             format=options.format,
             overwrite=options.overwrite,
             progress=progress,

@@ -20,6 +20,7 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
+from napari_ome_regions.catalog.drivers.known import file_suffixes
 from napari_ome_regions.widgets.base import row
 
 _MOST_RECENT = 12
@@ -49,14 +50,19 @@ class AddressBox(QWidget):
         self.box.addItems(recent_addresses())
         self.box.setCurrentIndex(-1)
         self.box.lineEdit().setMaxLength(2**22)  # Neuroglancer links are long
-        self.box.lineEdit().setPlaceholderText("Folder, URL, link or workspace")
+        self.box.lineEdit().setPlaceholderText("Folder, file, URL or link")
         self.box.lineEdit().returnPressed.connect(self._enter)
         self.box.textActivated.connect(self._enter)
-        self.open_button, self.browse_button = QPushButton("Open"), QPushButton("Browse…")
+        self.open_button, self.browse_button = QPushButton("Open"), QPushButton("Folder…")
+        self.browse_button.setToolTip("A zarr, N5 or precomputed folder, or a folder of sections")
+        self.file_button = QPushButton("File…")
+        self.file_button.setToolTip("A TIFF, HDF5 or MRC file")
         self.datasets_button = QPushButton("OpenOrganelle")
         self.datasets_button.setToolTip("List OpenOrganelle's datasets. This contacts its bucket.")
+        self.open_button.setSizePolicy(QSizePolicy.Policy.Fixed, QSizePolicy.Policy.Fixed)
         self.open_button.clicked.connect(self._enter)
         self.browse_button.clicked.connect(self._browse)
+        self.file_button.clicked.connect(self._choose_file)
 
         self.access = QWidget()
         form = QFormLayout(self.access)
@@ -73,7 +79,8 @@ class AddressBox(QWidget):
 
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
-        for part in (self.box, row(self.open_button, self.browse_button, self.datasets_button), self.access):
+        choosers = row(self.browse_button, self.file_button, self.datasets_button)
+        for part in (row(self.box, self.open_button), choosers, self.access):
             layout.addWidget(part)
 
     @property
@@ -96,6 +103,13 @@ class AddressBox(QWidget):
         self.entered.emit(self.box.currentText())
 
     def _browse(self) -> None:
-        if folder := QFileDialog.getExistingDirectory(self, "Open a zarr or N5 folder"):
-            self.box.setEditText(folder)
+        self._chosen(QFileDialog.getExistingDirectory(self, "Open a container, or a folder of sections"))
+
+    def _choose_file(self) -> None:
+        patterns = " ".join(f"*{suffix}" for suffix in (*file_suffixes(), ".zip", ".ozx"))
+        self._chosen(QFileDialog.getOpenFileName(self, "Open a file", "", f"Images ({patterns});;All files (*)")[0])
+
+    def _chosen(self, path: str) -> None:
+        if path:
+            self.box.setEditText(path)
             self._enter()
