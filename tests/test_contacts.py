@@ -2,6 +2,7 @@ import csv
 import io
 import math
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ import napari_ome_regions as omr
 from napari_ome_regions.arrays import jobs
 from napari_ome_regions.arrays.chunked import ChunkedVoxels
 from napari_ome_regions.arrays.voxels import ArrayVoxels
+from napari_ome_regions.demo import cell
 from napari_ome_regions.formats.display import Legend
 from napari_ome_regions.geometry.grid import Axis, Grid
 from napari_ome_regions.objects.contacts import finding, nearby, search
@@ -280,10 +282,10 @@ def test_a_broken_chunk_is_an_error(tmp_path):
 
 
 def test_blocks_of_absent_or_uniform_chunks_are_not_put_together(tmp_path, monkeypatch):
-    cell, inside = np.ones((96, 16, 16), np.uint8), np.zeros((96, 16, 16), np.uint8)
+    mask, inside = np.ones((96, 16, 16), np.uint8), np.zeros((96, 16, 16), np.uint8)
     inside[2:5, 4:8, 4:8] = 7
-    first, second = stored(tmp_path / "a.zarr", inside, chunks=16), stored(tmp_path / "b.zarr", cell, chunks=16)
-    expected = contacts(in_memory(inside), in_memory(cell))
+    first, second = stored(tmp_path / "a.zarr", inside, chunks=16), stored(tmp_path / "b.zarr", mask, chunks=16)
+    expected = contacts(in_memory(inside), in_memory(mask))
     reads, read = [], ChunkedVoxels.read
     monkeypatch.setattr(ChunkedVoxels, "read", lambda *arguments: reads.append(arguments) or read(*arguments))
     monkeypatch.setattr(finding, "_BLOCK_VOXELS", 16**3)
@@ -348,3 +350,13 @@ def test_the_command(tmp_path, cli):
     assert (row["id_a"], row["id_b"], row["gap_um"]) == ("3", "4", "0.036")
     assert voxels(omr.open_pyramid(tmp_path / "s.zarr")).sum(axis=(1, 2)).tolist() == [0] * 4 + [64] + [0] * 15
     assert "--overwrite" in cli(*arguments)[2]
+
+
+def test_the_manual_finds_the_demos_contacts(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[1] / "docs/contacts.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    exec(page.split("```python")[1].split("```")[0], names := {})
+    table, gaps = names["table"], [gap for gap in cell._HOSTS.values() if gap < 0.03]
+    assert names["saved"].count == sum(body.kind == "mito" for body in cell.organelles())
+    assert (len(table), table.notices) == (len(gaps) + 1, ())  # one sheet also reaches a neighbour of its host
+    assert (tmp_path / "sites.zarr/zarr.json").is_file()
