@@ -268,6 +268,13 @@ def test_label_multisets_give_the_commonest_id(tmp_path, has_commonest):
         np.asarray(omr.open_pyramid(path).levels[0].data)
 
 
+def test_a_coarse_multiset_may_be_far_larger_than_its_ids(tmp_path):
+    ids = np.random.default_rng(0).integers(1, 2**60, 200_000).tolist()
+    content = written.multiset_bytes([dict.fromkeys(ids, 1) | {ids[9]: 2}])
+    path = written.multiset_array(tmp_path / "a.n5", (1, 1, 1), content)
+    assert np.asarray(omr.open_pyramid(path).levels[0].data).item() == ids[9]
+
+
 LZ4_DATA = np.concatenate([np.full(64, 7), np.arange(32)]).astype("uint8").reshape(2, 6, 8)
 LZ4_STREAM = bytes.fromhex(
     "4c5a34426c6f636b200b000000400000003136410d1f070100275007070707074c5a34426c6f636b102000000020000000a5f5f00e00"

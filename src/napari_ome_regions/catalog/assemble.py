@@ -14,11 +14,11 @@ from napari_ome_regions.arrays.whole_numbers import WholeNumbers
 from napari_ome_regions.catalog.surroundings import has_paintera_merges
 from napari_ome_regions.catalog.tree import Node, Tree
 from napari_ome_regions.errors import SourceError
-from napari_ome_regions.formats import cellmap, display, groups, native
+from napari_ome_regions.formats import cellmap, display, groups, multisets, native
 from napari_ome_regions.formats.arrays import NeedsZarrError, parse_array
 from napari_ome_regions.formats.fields import Attributes, Fields, shown
 from napari_ome_regions.formats.geometry import PyramidGeometry
-from napari_ome_regions.formats.layout import ArrayLayout, Flavour
+from napari_ome_regions.formats.layout import ArrayLayout, Flavour, MultisetPacking
 from napari_ome_regions.formats.ordering import from_finest
 from napari_ome_regions.pyramids.level import Level
 from napari_ome_regions.pyramids.pyramid import Pyramid
@@ -95,6 +95,13 @@ async def _under_labels(tree: Tree, path: str) -> bool:
     return "labels" in path[len(posixpath.dirname(root)) :].casefold().split("/")
 
 
+def _voxels(tree: Tree, array: StoredArray) -> ChunkedVoxels:
+    voxels = stored_voxels(tree.connection, array.node.path, array.layout)
+    if isinstance(array.layout.packing, MultisetPacking) and isinstance(voxels.source, FileChunks):
+        voxels.source.file_limit = multisets.MAX_BLOCK_BYTES
+    return voxels
+
+
 def _has_whole_numbers(levels: Sequence[Level]) -> bool:
     """Judged by the middle chunk of the finest and of the coarsest level."""
     for level in {levels[0], levels[-1]}:
@@ -122,7 +129,7 @@ async def build_pyramid(
     address = tree.store.address.at(node.path)
     name = tree.name_of(posixpath.dirname(node.path) if "painteraData" in attributes else node.path)
     levels = tuple(
-        Level(array.name, level_grid, stored_voxels(tree.connection, array.node.path, array.layout), name)
+        Level(array.name, level_grid, _voxels(tree, array), name)
         for array, level_grid in zip(arrays, geometry.grids, strict=True)
     )
     legend = cellmap.class_legend(attributes, [array.node.attributes for array in arrays])
@@ -164,3 +171,10 @@ def path_of(level: Level) -> str | None:
     while isinstance(voxels, SelectedVoxels | WholeNumbers):
         voxels = voxels.base
     return voxels.source.path if isinstance(voxels, ChunkedVoxels) and isinstance(voxels.source, FileChunks) else None
+
+
+def first_voxel(level: Level) -> tuple[int, ...]:
+    """Where in its stored array a level begins: not at 0, if a webKnossos layer was cut to its bounding box."""
+    if isinstance(voxels := level.voxels, SelectedVoxels):
+        return tuple(int(voxels.picks[axis][0]) for axis in voxels.order)
+    return (0,) * len(level.shape)
