@@ -5,6 +5,7 @@ import zipfile
 import numpy as np
 import pytest
 import stores
+import written
 import zarr
 from linked import NUMBERED, SHAPE, VIEWER, centre, link, state_of, write_cosem, write_n5_array, write_ome
 
@@ -141,6 +142,18 @@ def test_n5_and_funlib_get_the_offset_of_their_edge(sources, serve):
     inputs = dict(zip(["d0", "d1", "d2"], steps.values(), strict=True))
     assert funlib["transform"] == {"outputDimensions": steps, "inputDimensions": inputs, "matrix": matrix}
     assert not [request for request in server.chunks if request.sent]
+
+
+def test_a_webknossos_layer_is_not_shifted_by_its_box_and_multisets_are_left_out(tmp_path, serve):
+    written.webknossos(tmp_path / "wk", (101, 8, 3))
+    content = written.multiset_bytes([{1: 1}])
+    written.multiset_array(tmp_path / "a.n5", (1, 1, 1), content, resolution=[4] * 3, units=["nm"] * 3)
+    server = serve(tmp_path)
+    image, labels = (omr.open_pyramid(f"{server.url}/{path}") for path in ("wk/color", "a.n5"))
+    url, left_out = share(image, labels)
+    assert [layer["source"] for layer in state_of(url)["layers"]] == [f"zarr3://{server.url}/wk/color"]
+    assert "label multisets" in "".join(left_out)
+    assert omr.prepare(url).pyramids[0].grid == image.grid
 
 
 def test_the_position_has_a_time_in_neuroglancers_unit(sources, serve):

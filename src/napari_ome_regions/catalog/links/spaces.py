@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import posixpath
+from dataclasses import replace
 from typing import Any
 
 from napari_ome_regions.arrays.voxels import Voxels
+from napari_ome_regions.catalog.assemble import first_voxel
 from napari_ome_regions.catalog.precomputed.chunks import ScaleChunks
 from napari_ome_regions.catalog.tree import Node, Tree
 from napari_ome_regions.errors import MetadataError
@@ -50,8 +52,15 @@ async def read_space(tree: Tree, path: str, pyramid: Pyramid) -> SourceSpace:
         levels = {name: (await tree.node(join(path, name), "n5")).attributes for name in names}
         return sources.n5_space(await inherited_attributes(tree, node), levels, rank)
     if node.array:
-        return sources.zarr_array_space(node.array, node.attributes, pyramid.format, rank)
-    return sources.ome_space(node.attributes, pyramid.format, rank)
+        space = sources.zarr_array_space(node.array, node.attributes, pyramid.format, rank)
+    else:
+        space = sources.ome_space(node.attributes, pyramid.format, rank)
+    models = dict(space.levels)
+    for name, level in zip(level_paths(pyramid, path), pyramid.levels, strict=True):
+        if name is not None and (model := models.get(name)):  # Neuroglancer shows the whole array, where we may cut it
+            steps = zip(model.translation, model.scale, first_voxel(level), strict=True)
+            models[name] = replace(model, translation=tuple(at + size * index for at, size, index in steps))
+    return replace(space, levels=models)
 
 
 async def read_finest(tree: Tree, path: str, pyramid: Pyramid) -> ModelArray:

@@ -7,12 +7,14 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from napari_ome_regions.arrays.jobs import Job, Progress
 from napari_ome_regions.errors import RegionError
 from napari_ome_regions.export.target import folder_names
 from napari_ome_regions.geometry.region import Region
 from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.regions.plan import CropPlan, plan_crop
 from napari_ome_regions.storage.chunks.source import Index
+from napari_ome_regions.storage.loop import Cancel
 from napari_ome_regions.text import format_bytes, plain
 
 FACTS = ("name", "id", "site", "id_a", "id_b", "class", "t", "c")
@@ -96,12 +98,18 @@ def plan_cutouts(
     level: int | str = 0,
     labels: Sequence[Pyramid] = (),
     margin: float = 0.0,
+    *,
+    progress: Progress | None = None,
+    cancel: Cancel | None = None,
 ) -> CutoutPlan:
     """Cut `source` and `labels` around each cut-out, with `margin` µm more on every side."""
     cutouts, plans, number = tuple(cutouts), [], source.level_number(level)
     if not cutouts:
         raise RegionError("There is nothing to cut out. Give at least one row.")
+    job = Job(progress, cancel or Cancel(), total=len(cutouts))
     for cutout in cutouts:
+        job.cancel.check()
+        job.advance(1)
         try:
             region = cutout.grown(margin)
             for axis in source.grid.space.keys() - region.spans.keys():

@@ -207,7 +207,7 @@ def check_array(array: Attributes, flavour: str) -> None:
     else:
         dtype, codec = array.get("dataType"), _get(array.get("compression"), "type") or array.get("compressionType")
         is_known = dtype in _TYPES
-        unknown = [] if codec in _N5_CODECS else [codec]
+        unknown = ["label multisets"] if array.get("isLabelMultiset") else [] if codec in _N5_CODECS else [codec]
     if not is_known:
         raise MetadataError(f"it does not read the data type {shown(dtype)}")
     if unknown:
