@@ -80,3 +80,11 @@ def test_an_id_in_several_parts_has_the_longest_of_them(tmp_path):
     parts = [shapes.near_segment(at, (0, y, -half), (0, y, half), 30) for y, half in ((-100, 200), (100, 480))]
     row = traced(tmp_path, parts[0] | parts[1])
     assert (row["length_um"], row["branches"]) == pytest.approx((0.96, 2), rel=0.05)
+
+
+def test_a_sheet_with_holes_is_about_as_long_as_the_way_across_it(tmp_path):
+    sheet = np.ones((3, 150, 150), bool)
+    sheet[:, np.kron(np.random.default_rng(0).random((15, 15)) < 0.15, np.ones((10, 10), bool))] = False
+    row = traced(tmp_path, np.pad(sheet, 1))
+    assert 1.5 < row["length_um"] < 1.6 * np.hypot(1.5, 1.5)
+    assert row["mean_radius_um"] == pytest.approx(0.03, rel=0.15)

@@ -19,6 +19,8 @@ from napari_ome_regions.objects.tally import Tally, merged
 
 _END_RADII = 0.45
 """How far a line stops short of where the wave ends. It suits ends between flat and round."""
+_DETOUR = 1.5
+"""How much further than the wave a line can run. Where a wide wave splits, as on a sheet, its centre jumps aside."""
 _SHORTEST_BRANCH = 1.0
 """In bands. Anything shorter is a bump."""
 
@@ -57,21 +59,22 @@ def centre_lines(graph: Graph, voxel: Floats, radii: Floats, widths: Floats) -> 
     joints = _joints(graph, centres, parts, depths, np.minimum(depths, counts[parts] - 1).astype(np.int64))
     numbers = np.arange(len(joints.parts))
     is_first = joints.parents == numbers
-    tree = _paths(joints.centres, np.stack([joints.parents, numbers])[:, ~is_first])
+    advances = (joints.bands - joints.bands[joints.parents]) * (spans / counts)[joints.parts]
+    tree = _paths(joints.centres, np.stack([joints.parents, numbers])[:, ~is_first], _DETOUR * advances[~is_first])
     along = _distances(tree, numbers[is_first])
     # The centres of the first and last joints lie half a band within the ends.
     lengths = along[_greatest(joints.parts, along)] + spans / counts - 2 * _END_RADII * radii[owners]
     return merged([{"id": owners, "high_length": np.maximum(lengths, 0), "branches": _branches(joints)}])
 
 
-def _paths(centres: Floats, links: Integers) -> Any:
+def _paths(centres: Floats, links: Integers, longest: Floats | float = np.inf) -> Any:
     from scipy.sparse import csr_array
 
     steps = centres[links[0]] - centres[links[1]]
     lengths = np.sqrt(steps[:, 0] ** 2 + steps[:, 1] ** 2 + steps[:, 2] ** 2)
     ends = links.astype(np.int32)
     # A length of 0 would be no link.
-    return csr_array((np.maximum(lengths, 1e-12), (ends[0], ends[1])), (len(centres),) * 2)
+    return csr_array((np.maximum(np.minimum(lengths, longest), 1e-12), (ends[0], ends[1])), (len(centres),) * 2)
 
 
 def _distances(paths: Any, starts: Integers) -> Floats:
