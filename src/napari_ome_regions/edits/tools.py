@@ -18,7 +18,7 @@ from napari_ome_regions.edits.section import Section
 from napari_ome_regions.edits.stroke import clipped
 from napari_ome_regions.edits.watershed import Cut
 from napari_ome_regions.errors import EditError, TooLargeError
-from napari_ome_regions.objects.components.lattice import Lattice, groups
+from napari_ome_regions.objects.components.keys import KeyGrid, groups
 from napari_ome_regions.objects.following import Follower
 from napari_ome_regions.objects.runs import Runs, are_at
 from napari_ome_regions.overlay.pieces import Piece
@@ -103,9 +103,9 @@ class Tools:
             follower.expect(_single(marked[list(section.axes)]))
         runs = self._followed(follower, value)
         runs = runs[np.lexsort(runs.T[2::-1])]
-        lattice = Lattice(section.of(self.levels[0].voxels).shape, 3, 3)
-        starts, lengths = lattice.keys(list(runs.T[:3])), runs[:, 3] - runs[:, 2]
-        parts = groups(len(runs), *lattice.touching(starts, starts + lengths))
+        grid = KeyGrid(section.of(self.levels[0].voxels).shape, 3, 3)
+        starts, lengths = grid.keys(list(runs.T[:3])), runs[:, 3] - runs[:, 2]
+        parts = groups(len(runs), *grid.touching(starts, starts + lengths))
         order = np.argsort(-np.bincount(parts, lengths), kind="stable")
         if len(order) < 2:
             raise EditError(f"Id {value} is in one piece." if len(order) else f"Id {value} was not found.")
