@@ -14,6 +14,7 @@ from urllib.parse import unquote
 
 import numpy as np
 import pytest
+import stores
 from linked import NANOMETRES, NUMBERED, SHAPE, catalogue_views, link, site_link, write_cosem
 from test_link_opening import TRANSFORMS, layer, write_transformed
 from test_link_sharing import AT, CASES, VOXEL, write_refused, write_sources
@@ -21,6 +22,7 @@ from test_precomputed_links import near_corners, shared_precomputed
 
 import napari_ome_regions as omr
 from napari_ome_regions.catalog.sharing import SharedLayer, link_to
+from napari_ome_regions.formats.places import Place, View
 
 CLIENT, BROWSER = os.environ.get("NEUROGLANCER_CLIENT"), shutil.which("chromium")
 pytestmark = pytest.mark.skipif(not (CLIENT and BROWSER), reason="needs Chromium and NEUROGLANCER_CLIENT")
@@ -41,11 +43,13 @@ for (const [url, wantsValue] of await (await fetch("/links")).json()) {
     const {error, transform} = layer.dataSources[0].loadState;
     if (error) { layers[name] = {error: error.message}; continue; }
     const valueAt = () => layer.renderLayers.find(item => item.multiscaleSource)?.getValueAt(viewer.position.value);
-    if (wantsValue) await until(() => viewer.isReady() && valueAt() != null);
+    if (wantsValue && !layer.localAnnotations) await until(() => viewer.isReady() && valueAt() != null);
     const {outputSpace: {names, scales, bounds}, rank, transform: matrix} = transform.value;
     const nanometres = (steps, axis) => steps[names.indexOf(axis)] * scales[names.indexOf(axis)] * 1e9;
     layers[name] = {
       value: Number(valueAt()),
+      points: [...(layer.localAnnotations ?? [])].map(
+        ({point, description}) => [description, ...[..."zyx"].map(axis => nanometres(point, axis))]),
       box: [bounds.lowerBounds, bounds.upperBounds].map(steps => [..."zyx"].map(axis => nanometres(steps, axis))),
       signs: [..."zyx"].map(axis => Math.sign(matrix[names.indexOf(axis) * (rank + 2)])),
       range: layer.shaderControlState?.state.get("normalized")?.trackable.value.range?.map(Number),
@@ -96,6 +100,17 @@ def show(web, tmp_path):
                 browser.terminate()
 
     return run
+
+
+def test_places_are_annotations_at_their_positions(web, show):
+    image = omr.open_pyramid(
+        f"{web.url}/{stores.write_image(web.folder / 'a.zarr', stores.noise((8, 8, 8)), [20, 5, 10]).name}"
+    )
+    place = Place("synapse", View({"z": 0.06, "y": 0.015, "x": 0.05}), "a note")
+    (seen,) = show([link_to([SharedLayer(image, "a")], place.view.position, 0.001, places=[place])[0]])
+    ((description, *nanometres),) = seen["layers"]["places"]["points"]
+    assert (description, nanometres) == ("synapse\na note", pytest.approx([60, 15, 50]))
+    assert seen["layers"]["a"]["value"] == stores.noise((8, 8, 8))[3, 3, 5]
 
 
 def test_copied_links_show_the_right_voxel(web, show):

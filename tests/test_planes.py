@@ -13,6 +13,7 @@ from qtpy.QtWidgets import QApplication
 import napari_ome_regions as omr
 from napari_ome_regions.errors import RegionError
 from napari_ome_regions.formats.positions import parse_position
+from napari_ome_regions.viewer import open_workspace, save_workspace
 from napari_ome_regions.viewer.navigation.world import go_to
 from napari_ome_regions.viewer.show import show
 from napari_ome_regions.viewer.streaming.status import STATUS
@@ -222,6 +223,18 @@ def test_they_share_the_cache_do_not_wait_and_fetch_nothing_while_hidden(qtbot, 
     assert views.is_busy
     viewer.window.remove_dock_widget(views)
     assert len(viewer.mouse_drag_callbacks) == 1  # napari's own
+
+
+def test_a_workspace_keeps_them_although_their_dock_was_behind(qtbot, viewer, views, make_napari_viewer, tmp_path):
+    viewer.dims.set_point(2, 0.6)
+    viewer.window.add_plugin_dock_widget(PLUGIN, "Container", tabify=True)
+    settle(qtbot, viewer)
+    assert not views.planes.lines.lines[0].isVisible()
+    new = make_napari_viewer(show=True)
+    open_workspace(new, save_workspace(viewer, tmp_path / "w.regions.json").path)
+    settle(qtbot, new)
+    assert [side.caption.text() for side in dock(new, "Views").planes.sides] == ["xz at y = 62", "yz at x = 75"]
+    assert new.scene.camera.center[1:] == pytest.approx((0.496, 0.704))
 
 
 def test_a_flat_image_has_no_side(qtbot, viewer, tmp_path):

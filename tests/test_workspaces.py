@@ -1,6 +1,9 @@
 """Saving a window as a workspace, and opening it in another."""
 
+import functools
 import json
+import operator
+import os
 import shutil
 from pathlib import Path
 
@@ -9,6 +12,8 @@ import pytest
 import stores
 import zarr
 from gui import PLUGIN, dock, drop, open_in, picture, press, save_as, settle
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
 from napari.components import ViewerModel
 from napari.utils.colormaps import Colormap, DirectLabelColormap
 from napari.utils.notifications import notification_manager
@@ -309,6 +314,8 @@ def test_a_bad_file_gives_an_error_that_names_the_cause(model, tmp_path, changes
 
 def test_what_is_no_workspace_file_is_refused(model, tmp_path, cli):
     (tmp_path / "cut.regions.json").write_bytes(FIXTURE.read_bytes()[:300])
+    (tmp_path / "empty.regions.json").touch()
+    assert "is empty" in cli("view", tmp_path / "empty.regions.json")[2]
     code, _, error = cli("view", tmp_path / "cut.regions.json")
     assert (code, "is not valid JSON" in error, "line" in error) == (1, True, True)
     for source, cause in {
@@ -344,6 +351,77 @@ def test_a_bad_layer_is_named_and_the_others_open(model, project, changes, cause
     assert cause in opened.notices[0]
     assert len(opened.layers) == 1 + opens
     assert not any("<" in layer.name for layer in opened.layers)
+
+
+def _places_in(value, place=()):
+    yield place
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
+        yield from _places_in(item, (*place, key))
+
+
+ODD = [
+    None,
+    True,
+    -1,
+    0,
+    0.5,
+    1e300,
+    2**70,
+    float("nan"),
+    "",
+    "..",
+    "~\0",
+    "\ud800",
+    "<b>{0}",
+    [],
+    {},
+    [[1]],
+    [1, 2, 3],
+]
+
+
+@settings(max_examples=int(os.environ.get("FUZZ", 40)), phases=[Phase.generate])
+@given(st.sampled_from(list(_places_in(json.loads(FIXTURE.read_bytes())))[1:]), st.sampled_from(ODD))
+def test_whatever_a_field_holds_it_opens_or_is_refused_in_our_words(qapp, cell, tmp_path, place, value):
+    document = json.loads(FIXTURE.read_text(encoding="utf-8").replace("./data/cell.zarr", cell.as_posix()))
+    functools.reduce(operator.getitem, place[:-1], document)[place[-1]] = value
+    (path := tmp_path / "w.regions.json").write_text(json.dumps(document))
+    viewer = ViewerModel()
+    try:
+        opened = open_workspace(viewer, path)
+    except MetadataError:
+        assert not viewer.layers
+    else:
+        assert len(opened.layers) + sum("did not open" in notice for notice in opened.notices) == 4
+        assert save_workspace(viewer, path).path == path
+    viewer.layers.clear()
+
+
+def test_the_example_in_the_manual_opens(model, cell, tmp_path):
+    text = (Path(__file__).parents[1] / "docs/workspaces.md").read_text(encoding="utf-8")
+    (tmp_path / "w.regions.json").write_text(text.split("```json")[1].split("```")[0], encoding="utf-8-sig")
+    shutil.copytree(cell / stores.EM, tmp_path / "cell.zarr/em")
+    opened = open_workspace(model(), tmp_path / "w.regions.json")
+    assert (len(opened.layers), opened.notices) == (2, ())
+
+
+def test_the_dock_asks_for_the_endpoint_that_a_workspace_does_not_hold(
+    qtbot, viewer, model, cell, serve, tmp_path, monkeypatch
+):
+    server, first = serve(cell.parents[1], listing="s3"), model()
+    options = {"endpoint_url": server.url, "anonymous": True}
+    show(first, omr.open_pyramid(f"s3://jrc_hela-2/{cell.name}/{stores.EM}", storage_options=options))
+    saved = save_workspace(first, tmp_path / "w.regions.json")
+    assert "an endpoint" in saved.notices[0]
+    assert "127.0.0.1" not in saved.path.read_text()
+    (tmp_path / "empty").mkdir()
+    monkeypatch.setenv("AWS_ENDPOINT_URL", serve(tmp_path / "empty", listing="s3").url)
+    picker = dock(viewer, "Container")
+    picker.address.box.setEditText(str(saved.path))
+    assert press(qtbot, viewer, picker.address.open_button) == []
+    assert picker.address.access.isVisible()
+    picker.address.access_fields["endpoint_url"].setText(server.url)
+    assert len(press(qtbot, viewer, picker.address.open_button)) == 1
 
 
 def test_it_loads_no_more_than_fits(model, project, monkeypatch):
@@ -397,6 +475,17 @@ def test_the_last_state_is_kept_by_itself_and_an_empty_window_leaves_it(qtbot, v
     assert (layer.gamma, new.scene.camera.zoom) == (0.5, pytest.approx(999))
     assert not picker.workspaces.go_on_button.isVisible()
     services_of(new).last_state.flush()
+    assert len(last_states()) == 1
+
+
+def test_layers_that_were_not_asked_for_are_kept_only_once_something_changes(qtbot, viewer, cell):
+    state = services_of(viewer).last_state
+    state.ignores_next_opening = True
+    open_in(qtbot, viewer, cell / stores.EM)
+    state.flush()
+    assert last_states() == []
+    viewer.layers[0].gamma = 0.5
+    state.flush()
     assert len(last_states()) == 1
 
 

@@ -97,6 +97,7 @@ def view(options: argparse.Namespace) -> None:
         for name in _OTHER_DOCKS:
             viewer.window.add_plugin_dock_widget(PLUGIN, name, tabify=True)
         services_of(viewer).last_state.is_on = not options.screenshot
+        services_of(viewer).last_state.ignores_next_opening = not options.sources
         container.bring_to_front()
         QApplication.processEvents()
         open_in_background(viewer, lambda task: openings)

@@ -59,7 +59,7 @@ def source_text(address: Address, folder: Path | None) -> str:
 
 
 def source_address(text: str, folder: Path) -> Address:
-    if "://" in text or not (text := text.strip()):
+    if "://" in text or "\0" in text or not (text := text.strip()):
         return parse_address(text)
     return parse_address(os.path.join(folder, os.path.expanduser(text)))
 

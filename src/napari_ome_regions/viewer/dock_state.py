@@ -17,7 +17,7 @@ from napari_ome_regions.viewer.navigation.world import unwrapped
 class DockState:
     region: Region | None = None
     shows_side_planes: bool = False
-    """Whether they are in front, even while the window is minimised or closing."""
+    """Whether they have been seen and are still switched on, even while their dock lies behind another."""
     has_crosshair: bool = False
     """Whether they show something at this moment."""
 

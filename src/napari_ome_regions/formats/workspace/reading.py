@@ -31,6 +31,8 @@ def workspace_document(data: bytes, place: str) -> Attributes:
     """Raises unless the file calls itself a workspace, of whatever version."""
     if len(data) > MAX_BYTES:
         raise MetadataError(f"{place} is over {format_bytes(MAX_BYTES)}, which no workspace is.")
+    if not data.strip():
+        raise MetadataError(f"{place} is empty.")
     document = parse_document(data, place)
     if str(document.get("format")).strip().lower() != FORMAT:
         raise MetadataError(f'{place} is not a workspace: it lacks "format": "{FORMAT}".')

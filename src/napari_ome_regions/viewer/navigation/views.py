@@ -31,9 +31,11 @@ def point_of_interest(viewer: Any) -> Point:
     return crosshair(viewer) if dock_state_of(viewer).has_crosshair else position(viewer)
 
 
-def current_view(viewer: Any) -> View:
+def current_view(viewer: Any, *, with_crosshair: bool = False) -> View:
+    """`with_crosshair` takes that down even while it cannot be seen."""
     camera, is_3d = viewer.scene.camera, viewer.dims.ndisplay == 3
-    middle, point = _tidy_point(position(viewer)), _tidy_point(point_of_interest(viewer))
+    middle = _tidy_point(position(viewer))
+    point = _tidy_point(crosshair(viewer) if with_crosshair else point_of_interest(viewer))
     (pixel_size,) = _tidy([world_unit(viewer).micrometres / camera.zoom])
     return View(
         middle,

@@ -72,11 +72,10 @@ class Mirror:
 
     def catch_up(self) -> None:
         events, self._events = self._events, set()
-        if not events:
-            return
-        if isinstance(self.original, Points) and events - _NEW_VOXELS:
-            self._copy_points()
-        follow_look(self.original, self.layer, with_colours="colormap" in events)
+        if events - _NEW_VOXELS:
+            if isinstance(self.original, Points):
+                self._copy_points()
+            follow_look(self.original, self.layer, with_colours="colormap" in events)
         stream = stream_of(self.layer)
         if stream and _EDITED in events:
             stream.stop()  # or a slice that is still coming would keep the parts that it has

@@ -57,10 +57,12 @@ class SidePlane(QObject):
 
     def take_layers(self, layers: Sequence[Any], visible: Sequence[Any], on_change: Callable[[], None]) -> bool:
         """Mirror these, one at a time so that the window stays alive. Says whether it has all that are visible."""
-        for original, mirror in list(self.mirrors.items()):
-            if original not in layers or mirror.is_outdated:
-                self.mirrors.pop(original).close()
-                self.model.layers.remove(mirror.layer)
+        if gone := [mirror for mirror in self.mirrors.values() if mirror.original not in layers or mirror.is_outdated]:
+            with self.model.layers.batched_update():  # napari collects all garbage after each batch
+                for mirror in gone:
+                    self.mirrors.pop(mirror.original).close()
+                    self.model.layers.remove(mirror.layer)
+            return False
         self._visible = list(visible)
         missing = [layer for layer in visible if layer not in self.mirrors]
         if missing:

@@ -51,6 +51,8 @@ class LastState:
         self._viewer, self._is_busy = weakref.ref(viewer), is_busy
         self.path = _folder() / f"{uuid.uuid4().hex[:12]}.regions.json"
         self.is_on = hasattr(viewer, "window")
+        self.ignores_next_opening = False
+        """For layers that the user did not ask for, which are no state to come back to until something changes."""
         self._is_removing = self._follows_docks = False
         self._writer: threading.Thread | None = None
         self._timer = QTimer()
@@ -71,6 +73,9 @@ class LastState:
             self._timer.start()
 
     def _on_layers(self, event: Any) -> None:
+        if event.type == "inserted" and self.ignores_next_opening:
+            self.ignores_next_opening = False
+            QTimer.singleShot(0, self._timer.stop)  # once all its layers are there, and the view is placed
         if event.type not in _NO_CHANGE and event.type != "removing":
             self._on_change()
 
@@ -107,7 +112,7 @@ class LastState:
         from napari_ome_regions.viewer.places.collection import places_of
         from napari_ome_regions.viewer.workspaces.snapshot import Snapshot
 
-        if not self._follows_docks:  # until now a write has been due anyway
+        if not self._follows_docks:  # until now a write has been due anyway, or the first place has added a layer
             self._follows_docks = True
             dock_state_of(viewer).changed.connect(self._on_change)
             places_of(viewer).changed.connect(self._on_change)

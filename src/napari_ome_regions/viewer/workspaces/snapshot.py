@@ -10,6 +10,7 @@ from typing import Any
 
 from napari.layers import Surface
 
+from napari_ome_regions.catalog.links.spaces import stored_array
 from napari_ome_regions.errors import OmeRegionsError, SourceError, TargetError, TooLargeError
 from napari_ome_regions.formats.workspace.records import MAX_LAYERS, Workspace
 from napari_ome_regions.pyramids.pyramid import Pyramid
@@ -23,6 +24,7 @@ from napari_ome_regions.viewer.navigation.boxes import HELPER, REGION
 from napari_ome_regions.viewer.navigation.views import current_view
 from napari_ome_regions.viewer.navigation.world import unwrapped
 from napari_ome_regions.viewer.places.collection import places_of
+from napari_ome_regions.viewer.windows import services_of
 from napari_ome_regions.viewer.with_meshes import is_switched_on
 from napari_ome_regions.viewer.workspaces.colours import image_colours, label_colours
 from napari_ome_regions.viewer.workspaces.display import settings_of
@@ -63,7 +65,7 @@ class Snapshot:
         viewer = unwrapped(viewer)
         docks = dock_state_of(viewer)
         rest = Workspace(
-            view=current_view(viewer) if len(viewer.layers) else None,
+            view=current_view(viewer, with_crosshair=docks.shows_side_planes) if len(viewer.layers) else None,
             region=docks.region if docks.region and docks.region.spans else None,
             shows_box=any(layer.metadata.get(HELPER) == REGION for layer in viewer.layers),
             shows_side_planes=docks.shows_side_planes,
@@ -114,12 +116,27 @@ def _layer_snapshot(viewer: Any, layer: Any) -> LayerSnapshot | None:
         return LayerSnapshot(layer, layer.name)
     display = {"visible": is_switched_on(viewer, layer), **settings_of(layer)}
     if has_voxels(layer):
-        return LayerSnapshot(layer, layer.name, display, LayerState.of(layer), layer.colormap)
+        return LayerSnapshot(layer, layer.name, display, LayerState.of(layer), _own_colormap(viewer, layer))
     from napari_ome_regions.viewer.meshes.saved import describe_mesh, is_mesh_plane
 
     found = describe_mesh(layer)
     mesh = SavedMesh(layer.name, display, found[0].name, found[1]) if found else None
     return None if is_mesh_plane(layer) else LayerSnapshot(layer, layer.name, mesh=mesh)
+
+
+def _own_colormap(viewer: Any, layer: Any) -> Any:
+    """In 3D, labels are lent one in which the classes that fill all space are clear."""
+    return services_of(viewer).volumes.own_colormap(layer) if viewer.dims.ndisplay == 3 else layer.colormap
+
+
+def _access_remark(name: str, pyramid: Pyramid) -> str | None:
+    address, array = pyramid.address, stored_array(pyramid.levels[0].voxels)
+    if address and (address.query or address.login):
+        return f"{name} was opened with a token or a login, which a workspace never holds."
+    access = array.connection.access if array and address and address.scheme == "s3" else None
+    if access and (access.endpoint_url or access.names_credentials):
+        return f"{name} was opened with an endpoint, a profile or a key, which a workspace never holds."
+    return None
 
 
 def _saved_mesh(item: LayerSnapshot, found: Description) -> SavedMesh:
@@ -144,9 +161,9 @@ def _saved_voxels(item: LayerSnapshot, state: LayerState, unit: str | None, rema
         raise SourceError("it has a rotate or shear of its own. Put that into its affine") from None
     if state.is_labels != pyramid.is_labels:
         pyramid = pyramid.as_kind("labels" if state.is_labels else "image")
-    recipe, address, display = pyramid.recipe, pyramid.address, dict(item.display)
-    if address and (address.query or address.login):
-        remarks.append(f"{item.name} was opened with a token or a login, which a workspace never holds.")
+    recipe, display = pyramid.recipe, dict(item.display)
+    if remark := _access_remark(item.name, pyramid):
+        remarks.append(remark)
     try:
         if not state.is_labels:
             display["colormap"] = image_colours(item.colormap)

@@ -111,6 +111,11 @@ class ContainerDock(Dock):
     def _on_workspace(self, opened: Opened) -> None:
         self.status.say("The workspace is open.", *opened.notices)
         self.browse_around(opened)
+        if opened.notices:  # the workspace may have raised another dock over them
+            self.bring_to_front()
+        if any("s3://" in notice for notice in opened.notices):  # so that Open tries again, with what is typed there
+            self.address.box.setEditText(str(opened.path))
+            self.address.access.show()
 
     def browse_around(self, opened: Opened) -> None:
         """List the container of a workspace's first layer."""
@@ -127,7 +132,10 @@ class ContainerDock(Dock):
         """List a container, in the background."""
         self._leave_container()
         self.container = container
-        (self.address.remember if remember else self.address.box.setEditText)(container.source)
+        if remember:
+            self.address.remember(container.source)
+        elif self.address.access.isHidden():
+            self.address.box.setEditText(container.source)
 
         def work(task: Task) -> tuple[list[Entry], Address | None]:
             found = container.find(on_entry=lambda entry: task.post(lambda: self._on_entry(entry)), cancel=task)

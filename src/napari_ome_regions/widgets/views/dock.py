@@ -121,9 +121,9 @@ class ViewsDock(Dock):
                 side.widget.setVisible(self.side_planes.isChecked())
         if not is_wanted:
             self.remarks.say()
-        window = self.window()
-        if window.isVisible() and not window.isMinimized() and is_wanted != self._state.shows_side_planes:
-            self._state.shows_side_planes = is_wanted
+        is_on = self.side_planes.isChecked() and (is_wanted or self._state.shows_side_planes)
+        if is_on != self._state.shows_side_planes:
+            self._state.shows_side_planes = is_on
             self._state.changed.emit()
         if self._is_in_sight:
             self.position.follow()
@@ -145,8 +145,9 @@ class ViewsDock(Dock):
 
     def _on_restored(self, workspace: Workspace) -> None:
         if workspace.shows_side_planes:
+            self._state.shows_side_planes = True
             self.bring_to_front()
-        if workspace.shows_side_planes or self.planes is None or self._is_in_sight:
+        if workspace.shows_side_planes or self._is_in_sight:  # which it is if the workspace has just opened it
             self.side_planes.setChecked(workspace.shows_side_planes)
 
     def on_tasks_changed(self) -> None:
