@@ -392,7 +392,8 @@ def test_whatever_a_field_holds_it_opens_or_is_refused_in_our_words(qapp, cell, 
     except MetadataError:
         assert not viewer.layers
     else:
-        assert len(opened.layers) + sum("did not open" in notice for notice in opened.notices) == 4
+        named = sum("did not open" in notice for notice in opened.notices)
+        assert len(opened.layers) + named == len(document["layers"])
         assert save_workspace(viewer, path).path == path
     viewer.layers.clear()
 
