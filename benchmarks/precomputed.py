@@ -1,7 +1,8 @@
 """A remote jump in synthetic precomputed volumes, against tensorstore: `python benchmarks/precomputed.py`.
 
 A jump reads one 1024² plane, in chunks of 64³, of which no chunk and no index has been seen. Connections are warm.
-The two readers take turns, and each jump has an address of its own, so that our disk cache only costs time.
+The readers take turns, and each jump has an address of its own, so that our disk cache only costs time.
+The volume is two chunks deep. As in real ones, a plane then takes only a part of a shard.
 """
 
 import argparse
@@ -70,12 +71,28 @@ def write(folder, name):
         "kvstore": f"file://{folder}/{name}/",
         "context": {"file_io_sync": False},
         "multiscale_metadata": {"type": "image", "data_type": data.dtype.name, "num_channels": 1},
-        "scale_metadata": {"size": SHAPE[::-1], "resolution": [8, 8, 8], "chunk_size": [64, 64, 64], **CASES[name]},
+        "scale_metadata": {
+            "size": [*SHAPE[:0:-1], 128],
+            "resolution": [8, 8, 8],
+            "chunk_size": [64, 64, 64],
+            **CASES[name],
+        },
     }
-    ts.open(spec, create=True).result().write(data.T[..., None]).result()
+    data = np.concatenate([data, data]) if "sharding" in CASES[name] else data
+    ts.open(spec, create=True).result()[:, :, : len(data), 0].write(data.T).result()
 
 
-def ours(url):
+def canvas(url):
+    """The read that the viewer makes, which takes only as much of a raw chunk as the plane needs."""
+    import napari_ome_regions as omr
+    from napari_ome_regions.arrays.reading import ReadOptions
+    from napari_ome_regions.storage.chunks.claims import Urgency
+
+    voxels = omr.open_pyramid(url).levels[0].voxels
+    return lambda z: voxels.read([range(z, z + 1), *voxels.whole[1:]], ReadOptions(Urgency.VISIBLE))[0]
+
+
+def script(url):
     import napari_ome_regions as omr
 
     data = omr.open_pyramid(url).levels[0].data
@@ -93,19 +110,19 @@ def tensorstore(url):
 
 
 def jumps(folder, url, name, runs):
-    seconds = {ours: [], tensorstore: []}
+    seconds = {canvas: [], script: [], tensorstore: []}
     for run, z in enumerate([0, *np.linspace(0, 63, 2 * runs + 1)[1::2].astype(int).tolist()]):
-        (folder / f"{name}-{run}").symlink_to(name)
         planes = []
         for reader, times in seconds.items():
-            read = reader(f"{url}/{name}-{run}")
+            (alias := folder / f"{name}-{run}-{reader.__name__}").symlink_to(name)
+            read = reader(f"{url}/{alias.name}")
             time.sleep(0.2)
             start = time.perf_counter()
             planes.append(read(z))
             times.append(time.perf_counter() - start)
-        np.testing.assert_array_equal(*planes)
-    own, peer = (statistics.median(times[1:]) for times in seconds.values())
-    return {"case": name, "ours": round(own, 3), "tensorstore": round(peer, 3), "ratio": round(own / peer, 2)}
+        assert all(np.array_equal(plane, planes[-1]) for plane in planes)
+    medians = {reader.__name__: round(statistics.median(times[1:]), 3) for reader, times in seconds.items()}
+    return {"case": name, **medians, "ratio": round(medians["canvas"] / medians["tensorstore"], 2)}
 
 
 class RememberingLink(link.Link):

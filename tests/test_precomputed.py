@@ -135,6 +135,13 @@ def test_a_plane_on_screen_fetches_only_the_start_of_raw_chunks(tmp_path, serve,
         assert z > 2 or sum(request.sent for request in server.log) < data.nbytes / 8
 
 
+def test_without_a_known_type_the_encoding_tells_labels_and_a_finding_says_so(tmp_path):
+    write(tmp_path, segments(SHAPE), "compressed_segmentation")
+    change_info(tmp_path, type=None)
+    labels = omr.open_pyramid(tmp_path)
+    assert (labels.kind, [item.code for item in labels.findings]) == ("labels", ["unknown-type"])
+
+
 def test_segment_names(tmp_path):
     write(tmp_path, segments(SHAPE), kind="segmentation")
     change_info(tmp_path, segment_properties="names")

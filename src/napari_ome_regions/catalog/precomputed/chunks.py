@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import math
 from collections.abc import Sequence
 from typing import cast
 
@@ -41,6 +42,8 @@ class ScaleChunks(FileChunks):
         self.scale, self.meshes = scale, meshes
         self.token = f"{self.token}/{scale.folder}"
         self._sizes = StoredSizes(self.nbytes, (self.store.token, path))
+        if scale.encoding == SEGMENTATION:  # which takes about a byte a voxel at most, stored or as a palette
+            self.slots = math.ceil(self.slots / scale.dtype.itemsize)
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.connection, self.path, self.scale, self.meshes)
@@ -115,6 +118,12 @@ class ScaleShards(ScaleChunks, ShardedChunks):
         self._separators = ("",)
         self._locate = functools.lru_cache(2**12)(scale.sharding.locate)
         self._shards = Shards(self.store, join(path, scale.folder), scale.sharding, self._accept_index)
+        self._expected: list[tuple[str, int]] = []
+
+    @property
+    def lane_slots(self) -> int:
+        """Chunks that lie side by side share a request."""
+        return self.store.slots if self._is_local else 2 * self.store.slots
 
     def _minishard_of(self, index: Index) -> tuple[str, int]:
         return self._locate(self.scale.morton_code(index))
@@ -126,11 +135,18 @@ class ScaleShards(ScaleChunks, ShardedChunks):
     def _file(self, index: Index) -> Index:
         return index
 
+    def _minishards_of(self, indexes: Sequence[Index]) -> list[tuple[str, int]]:
+        if self._is_local or whole_files.get((self.store.token, self._document)):  # an index would cost its shard
+            return []
+        return list(dict.fromkeys(map(self._minishard_of, indexes)))[:_INDEXES_AHEAD]
+
+    def expect(self, indexes: Sequence[Index]) -> None:
+        """The first load reads the indexes of the later ones too, which would each wait two round trips for theirs."""
+        self._expected = self._minishards_of(indexes)
+
     def prepare(self, indexes: Sequence[Index]) -> None:
-        """Read the minishards' indexes now, or the link would stand idle for each later."""
-        if not whole_files.get((self.store.token, self._document)):
-            for place in list(dict.fromkeys(map(self._minishard_of, indexes)))[:_INDEXES_AHEAD]:
-                self._meanwhile(self._shards.minishard(*place))
+        for place in self._minishards_of(indexes):
+            self._meanwhile(self._shards.minishard(*place))
 
     async def _accept_index(self, file: str, part: Part, reply: Reply | None, asked_at: float) -> bool:
         if reply is None and not await self._is_really_absent(asked_at):
@@ -140,6 +156,16 @@ class ScaleShards(ScaleChunks, ShardedChunks):
         return True
 
     async def _load(self, wants: Sequence[Want], emit: EmitOutcome, *, fresh: bool) -> None:
+        expected, self._expected = self._expected, []
+        ahead = [asyncio.ensure_future(self._shards.minishard(*place)) for place in expected]
+        try:
+            await self._load_group(wants, emit, fresh=fresh)
+        finally:
+            for task in ahead:
+                if not task.cancel() and not task.cancelled():
+                    task.exception()  # the load that needs this index reports it
+
+    async def _load_group(self, wants: Sequence[Want], emit: EmitOutcome, *, fresh: bool) -> None:
         place = self._minishard_of(wants[0].index)
         minishard = await self._shards.minishard(*place)
         if fresh:

@@ -68,7 +68,10 @@ def parse_info(document: Attributes, fields: Fields) -> Info:
     ordered = sorted(scales, key=lambda scale: math.prod(scale.resolution))
     if ordered != scales:
         fields.note("level-order", "The levels are not listed from the finest, and were sorted.")
-    is_segmentation = _word(document, "type", fields) == "segmentation"
+    if (kind := _word(document, "type", fields)) not in ("image", "segmentation"):
+        kind = "segmentation" if ordered[0].encoding == SEGMENTATION else "image"
+        fields.note("unknown-type", f"`type` is {shown(fields.get(document, 'type'))}, and was taken as {kind}.")
+    is_segmentation = kind == "segmentation"
     if is_segmentation and dtype.startswith("float"):
         fields.note("float-labels", "It is marked as labels, but holds floats, so it is shown as an image.")
         is_segmentation = False
