@@ -144,7 +144,7 @@ def test_the_xml_is_the_one_that_names_the_container(tmp_path, serve):
     shutil.copy(tmp_path / "stitched.xml", tmp_path / "a.xml")
     server = serve(tmp_path)
     assert [entry.outline.has_units for entry in omr.open_container(f"{server.url}/a.n5").find()] == [True] * 3
-    assert sum("a.xml" in str(request) for request in server.log) == 1
+    assert [request.path for request in server.log if request.path.endswith(".xml")] == ["/a.xml"]
 
 
 @pytest.mark.parametrize(

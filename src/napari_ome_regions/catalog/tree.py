@@ -68,7 +68,7 @@ class Tree:
         self._reads: Shared[Attributes | None] = Shared()
         self._root: str | None = None
         self._results: dict[Hashable, Any] = {}
-        self._making: Shared[Any] = Shared()
+        self._making: Shared[None] = Shared()
 
     def inside(self, folder: str, relative: str) -> str | None:
         """The path that metadata means by `relative`, or None if that would leave the container."""
@@ -85,8 +85,12 @@ class Tree:
 
     async def once(self, key: Hashable, make: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """What `make` gives, kept for all pyramids that share it, such as a parsed file beside them."""
+
+        async def keep() -> None:  # within the task, or one who asks just as it ends would start another
+            self._results[key] = await make()
+
         if key not in self._results:
-            self._results[key] = await self._making.get(key, make)
+            await self._making.get(key, keep)
         return cast(T, self._results[key])
 
     async def _read(self, key: str) -> Attributes | None:
