@@ -41,6 +41,12 @@ def paint(layer, at=(2, 3, 4)):
     return layer.data
 
 
+def measured(viewer):
+    """The table that Measure has opened. The Region dock comes to the front again."""
+    dock(viewer, "Region").bring_to_front()
+    return dock(viewer, "Objects").table.result.table
+
+
 def labels_of(saved):
     return {name: data for name, data in saved.items() if not name.startswith("out")}
 
@@ -62,7 +68,7 @@ def test_a_duplicate_and_a_new_layer_are_saved_measured_and_can_be_unticked(qtbo
         labels_of(save(region)), {"ids": IDS, "ids_s0_at_0.035_0.155_0.155_m_copy": duplicate, "mine": expected}
     )
     press(qtbot, viewer, region.measure_button)
-    (row,) = region.table.table.rows()
+    (row,) = measured(viewer).rows()
     assert (row["id"], row["voxels"], row["centroid_x_um"]) == (99, 1, pytest.approx(0.05))
     tick(qtbot, region.choices.labels, region.choices.labels.findItems("mine", Qt.MatchFlag.MatchExactly)[0])
     assert "mine" not in save(region)
@@ -86,7 +92,7 @@ def test_edits_at_two_places_are_one_segmentation_for_save_measure_and_3d(qtbot,
     np.testing.assert_equal(labels_of(save(region)), {"ids": expected})
     viewer.layers.selection = [viewer.layers["ids"]]
     press(qtbot, viewer, region.measure_button)
-    assert region.table.table.columns["voxels"].tolist() == [IDS.size - 2, 2]
+    assert measured(viewer).columns["voxels"].tolist() == [IDS.size - 2, 2]
     np.testing.assert_array_equal(press(qtbot, viewer, region.volume_button)[-1].data, expected)
 
 

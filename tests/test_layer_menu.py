@@ -53,7 +53,9 @@ def check_the_dock(qtbot, viewer, region, layer, target):
     np.testing.assert_array_equal(np.moveaxis(stored, 0, -1) if getattr(layer, "rgb", False) else stored, expected)
     if isinstance(layer, Labels):
         run(qtbot, region, region.measure_button)
-        assert region.table.table.columns["voxels"].tolist() == np.bincount(expected.ravel())[1:].tolist()
+        objects = viewer.window.add_plugin_dock_widget("napari-ome-regions", "Objects")[1]
+        qtbot.waitUntil(lambda: not objects.is_busy, timeout=30_000)
+        assert objects.table.result.table.columns["voxels"].tolist() == np.bincount(expected.ravel())[1:].tolist()
     run(qtbot, region, region.load_button)
     loaded = [finest(item) for item in viewer.layers[1:]]
     np.testing.assert_array_equal(np.stack(loaded, -1) if len(loaded) > 1 else loaded[0], expected)

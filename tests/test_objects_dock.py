@@ -178,7 +178,7 @@ def test_drags_tools_and_empty_places_pick_nothing(qtbot, viewer, objects):
     viewer.layers.pop()
     click_at(qtbot, viewer, objects, MARK[0])
     assert objects.status.text() == "No visible labels have an object there."
-    click(qtbot, objects.meshes.picks)
+    qtbot.keyClick(objects.click, Qt.Key.Key_End)
     click_at(qtbot, viewer, objects, BALLS[7][0])
     assert (len(viewer.layers), viewer.dims.ndisplay) == (2, 2)
     callbacks = len(viewer.mouse_drag_callbacks)
@@ -187,6 +187,8 @@ def test_drags_tools_and_empty_places_pick_nothing(qtbot, viewer, objects):
 
 
 def test_all_in_a_view_or_region_are_added_removed_and_exported(qtbot, viewer, objects, tmp_path, monkeypatch):
+    objects.tabs.setCurrentWidget(objects.meshes)
+    qtbot.wait(20)
     panel, places = objects.meshes, lambda: [button.mapTo(objects, QPoint()) for button in buttons]
     buttons = objects.meshes.findChildren(QAbstractButton)
     before = places()
@@ -252,18 +254,19 @@ def test_the_table_shows_an_object_whole_and_another_row_goes_there_in_3d(qtbot,
 
     type_into(qtbot, region.choices.bounds.spins["x"][0], 0.4)  # which cuts the first ball
     press(qtbot, viewer, region.measure_button)
-    assert region.table.view.y() < 100
-    click_row(qtbot, viewer, region.table.view, 0)
-    press(qtbot, viewer, region.table.to_mesh)
+    objects = dock(viewer, "Objects")
+    click_row(qtbot, viewer, objects.table.view, 0)
+    press(qtbot, viewer, objects.table.to_mesh)
     shows(7)
     assert len(viewer.window.dock_widgets) == 2
-    region.bring_to_front()
     viewer.dims.ndisplay = 2
-    press(qtbot, viewer, region.table.to_region)
+    press(qtbot, viewer, objects.table.to_region)
     press(qtbot, viewer, region.volume_button)
-    click_row(qtbot, viewer, region.table.view, 1)
+    objects.bring_to_front()
+    click_row(qtbot, viewer, objects.table.view, 1)
     shows(9)
     assert all(isinstance(viewer.layers[name], Surface) or name == "region" for name in visible(viewer))
+    region.bring_to_front()
     press(qtbot, viewer, region.volume_button)
     assert viewer.dims.ndisplay == 2
     assert [layer.visible for layer in viewer.layers if layer.name != "region"] == [
@@ -299,6 +302,7 @@ def test_3d_clears_the_classes_that_fill_a_crop_until_2d_is_back(qtbot, viewer, 
 def test_described_meshes_are_made_again_without_moving_the_view(qtbot, viewer, objects):
     click_at(qtbot, viewer, objects, BALLS[WIDE][0])
     press(qtbot, viewer, objects.meshes.view_button)
+    objects.tabs.setCurrentWidget(objects.meshes)
     press(qtbot, viewer, objects.meshes.in_view)
     objects.scene.remove([mesh for mesh in objects.scene.meshes if mesh.id == 7])
     _, labels, *surfaces, plane = viewer.layers

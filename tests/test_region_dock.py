@@ -181,16 +181,19 @@ def test_painted_labels_are_saved_and_never_dropped(qtbot, viewer, region, tmp_p
 
 def test_measuring_and_going_to_an_object(qtbot, viewer, region, tmp_path, monkeypatch):
     press(qtbot, viewer, region.measure_button)
-    view = region.table.view
-    assert "level s0" in region.table.caption.text()
-    assert [view.model().index(row, 1).data() for row in range(3)] == ["mito_mem", "mito_lum", "cell"]
+    table = dock(viewer, "Objects").table
+    view = table.view
+    assert "level s0" in table.caption.text()
+    assert [view.model().index(row, 2).data() for row in range(3)] == ["mito_mem", "mito_lum", "cell"]
     viewer.scene.camera.center = (0, 0, 0)
     qtbot.mouseClick(view.viewport(), LEFT, pos=view.visualRect(view.model().index(1, 1)).center())
     assert viewer.scene.camera.center[1:] == pytest.approx((0.5, 0.7), abs=0.002)
-    click(qtbot, region.table.to_region)
+    click(qtbot, table.to_region)
     assert region.choices.bounds.region.x == pytest.approx((0.45, 0.95), abs=0.004)
+    assert not region.visibleRegion().isEmpty()
+    dock(viewer, "Objects").bring_to_front()
     save_as(monkeypatch, tmp_path / "table.csv")
-    press(qtbot, viewer, region.table.save)
+    press(qtbot, viewer, table.save)
     with (tmp_path / "table.csv").open() as file:
         assert [row["id"] for row in csv.DictReader(file)] == ["3", "4", "60"]
 
@@ -242,7 +245,7 @@ def test_a_store_without_a_voxel_size_is_given_one(qtbot, viewer, tmp_path):
 @pytest.mark.parametrize("theme", ["dark", "light"])
 def test_everything_fits_the_default_width(qtbot, viewer, region, theme):
     viewer.theme = theme
-    press(qtbot, viewer, region.measure_button)
+    settle(qtbot, viewer)
     assert region.width() < 420
     for button in region.findChildren(QAbstractButton):
         if button.isVisible() and button.text():

@@ -19,6 +19,7 @@ from napari_ome_regions.viewer.layers.build import placement
 from napari_ome_regions.viewer.meshes.request import MeshRequest
 from napari_ome_regions.viewer.meshes.source import Source
 from napari_ome_regions.viewer.navigation.world import world_unit
+from napari_ome_regions.viewer.tables.tinted import colours_of
 
 
 def surface_grid(source: Source) -> Grid:
@@ -96,7 +97,8 @@ class MeshLayer:
         return colours
 
     def _vertex_colours(self) -> NDArray[np.float32]:
-        return np.repeat(self._colours(), [len(mesh.vertices) for mesh in self.meshes], axis=0)
+        self._drawn = self._colours()
+        return np.repeat(self._drawn, [len(mesh.vertices) for mesh in self.meshes], axis=0)
 
     def show(self, batch: Batch) -> None:
         self.batch, surface = batch, self.surface
@@ -107,9 +109,8 @@ class MeshLayer:
         surface.visible = was_visible
 
     def follow_colours(self) -> None:
-        before = self._colours()
-        self.source = replace(self.source, colormap=self.source.layer.colormap)
-        if not np.array_equal(before, self._colours()):
+        self.source = replace(self.source, colormap=colours_of(self.source.layer))
+        if not np.array_equal(self._drawn, self._colours()):
             self.surface.vertex_colors = self._vertex_colours()
 
     def drop(self, gone: Collection[Mesh]) -> None:

@@ -1,35 +1,28 @@
-"""A row of measurements as a mesh."""
+"""A row of a table as a mesh."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from napari_ome_regions.errors import RegionError
 from napari_ome_regions.geometry.region import Region
-from napari_ome_regions.objects.measure import Measurements
-from napari_ome_regions.viewer.layers.held import held_in
 from napari_ome_regions.viewer.meshes.request import MeshRequest
 from napari_ome_regions.viewer.meshes.scene import scene_of
-from napari_ome_regions.viewer.meshes.source import source_of
+from napari_ome_regions.viewer.meshes.source import go_to_index, source_of
+from napari_ome_regions.viewer.tables.subject import Subject
 
 
-def show_measured(viewer: Any, table: Measurements, row: int) -> None:
-    """Go to the object in 3D. It is followed beyond the region that was measured."""
-    region, scene = table.region_of(row), scene_of(viewer)
-    index = {axis: int(table.columns[axis][row]) for axis in table.part.grid.axes if axis in table.columns}
-    layer = _measured_layer(viewer, table, region)
-    source = source_of(viewer, layer, index)
-    scene.add(source, MeshRequest(int(table.columns["id"][row]), region=region, triangles=scene.triangles))
-    others = source.others
-    for number, axis in enumerate(others.axes, viewer.dims.ndim - layer.ndim):
-        if axis in index:
-            viewer.dims.set_point(number, others.centre(others.axes.index(axis), index[axis]))
-
-
-def _measured_layer(viewer: Any, table: Measurements, region: Region) -> Any:
-    """Where a loaded copy was painted and measured with its source, the object is in that copy."""
-    labels = [held for held in reversed(held_in(viewer)) if held.is_labels]
-    if (named := next((held for held in labels if held.name == table.part.name), None)) is None:
-        raise RegionError(f"The layer {table.part.name} was removed or renamed. Measure again.")
-    copies = [held for held in labels if table.part.levels[0].is_changed and held.was_loaded_from(named)]
-    return next((held for held in copies if held.pyramid.region.intersect(region)), named).layers[0]
+def show_measured(viewer: Any, subject: Subject, value: int, region: Region, index: Mapping[str, int]) -> None:
+    """Go to the object in 3D. It is followed beyond `region`, in which it was measured."""
+    if subject.layer not in viewer.layers:
+        raise RegionError(f"The layer {subject.held.name} was removed. Measure again.")
+    # Where a loaded copy was painted and measured with its source, the object is in that copy.
+    there = [
+        copy for copy in subject.copies if copy.layers[0] in viewer.layers and copy.pyramid.region.intersect(region)
+    ]
+    held = next((copy for copy in reversed(there) if copy.is_edited), subject.held)
+    own = {axis: at for axis, at in index.items() if axis in held.pyramid.grid.axes}
+    scene = scene_of(viewer)
+    scene.add(source_of(viewer, held.layers[0], own), MeshRequest(value, region=region, triangles=scene.triangles))
+    go_to_index(viewer, held.states[0], held.pyramid, own)

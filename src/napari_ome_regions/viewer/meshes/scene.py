@@ -25,6 +25,7 @@ from napari_ome_regions.viewer.meshes.plane import Plane
 from napari_ome_regions.viewer.meshes.request import DETAIL, MeshRequest, meshes_for
 from napari_ome_regions.viewer.meshes.source import Source, sources_of
 from napari_ome_regions.viewer.meshes.stage import Stage
+from napari_ome_regions.viewer.navigation.boxes import HELPER
 from napari_ome_regions.viewer.navigation.world import look_at, plane, space_axes, unwrapped
 from napari_ome_regions.viewer.streaming.status import notify
 from napari_ome_regions.viewer.tasks import Task, Tasks
@@ -90,6 +91,7 @@ class MeshScene:
     def labels(self) -> list[Source]:
         """The labels that can be picked from: the selected layer, and then the others from the top."""
         layers = [layer for layer in reversed(self.stage.chosen_volumes()) if isinstance(layer, Labels)]
+        layers = [layer for layer in layers if not layer.metadata.get(HELPER)]
         layers.sort(key=lambda layer: layer is not self.viewer.layers.selection.active)
         if not (sources := sources_of(self.viewer, layers)):
             raise RegionError("There are no 3D labels to take objects from. Open some, and make them visible.")
@@ -117,22 +119,31 @@ class MeshScene:
 
     def pick(self, click: Click) -> None:
         """Go to the mesh under a click, or add the object that is there."""
-        sources, section, behind, voxel_size = self.labels(), self.plane.section, None, None
+
+        def done(found: Mesh | Picked | None) -> None:
+            if isinstance(found, Picked):
+                self.add(found.source, MeshRequest(found.id, found.point, found.reach, triangles=self.triangles))
+            elif found:
+                self.go_to([found])
+            else:
+                self.tell(RegionError("No visible labels have an object there."))
+
+        self.find(click, self.labels(), done)
+
+    def find(self, click: Click, sources: Sequence[Source], then: Callable[[Mesh | Picked | None], None]) -> None:
+        """The mesh or the object of `sources` that is under a click. `then` is not called beside the plane."""
+        section, behind, voxel_size = self.plane.section, None, None
         if self.stage.is_on and click.direction is not None:
             hit = mesh_under(click, [mesh for layer in self.layers if layer.surface.visible for mesh in layer.meshes])
             depth = section.hit(click.position, click.direction) if section and self.plane.surface.visible else None
             if section is None or depth is None or (hit and hit[0] < depth):
-                self.go_to([hit[1]] if hit else [])
+                if hit:
+                    then(hit[1])
                 return
             click, behind, voxel_size = Click(click.position + depth * click.direction), hit, section.voxel_size
 
         def done(picked: Picked | None) -> None:
-            if picked:
-                self.add(picked.source, MeshRequest(picked.id, picked.point, picked.reach, triangles=self.triangles))
-            elif behind and behind[1] in self.meshes:
-                self.go_to([behind[1]])
-            else:
-                self.tell(RegionError("No visible labels have an object there."))
+            then(picked or (behind[1] if behind and behind[1] in self.meshes else None))
 
         self.tasks.start("pick", lambda task: object_under(click, sources, task, voxel_size), done)
 
@@ -233,7 +244,7 @@ class MeshScene:
     def _on_layer_event(self, event: Any) -> None:
         if event.type in _LOOKS and has_voxels(changed := event.sources[0]):
             for layer in self.layers:
-                if layer.source.layer is changed:
+                if layer.source.layer is changed or changed.metadata.get(HELPER):
                     layer.follow_colours()
             self.plane.draw_soon()
             self.changed.emit()

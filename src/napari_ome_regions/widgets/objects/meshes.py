@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from magicgui.widgets import CheckBox, ComboBox, Label, PushButton
+from magicgui.widgets import ComboBox, Label, PushButton
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QSlider, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QSlider, QWidget
 
-from napari_ome_regions.errors import OmeRegionsError, RegionError
+from napari_ome_regions.errors import RegionError
 from napari_ome_regions.geometry.region import Region
 from napari_ome_regions.objects.meshes.files import FORMATS, save_meshes
 from napari_ome_regions.viewer.layers.ours import our_layers
@@ -17,6 +17,7 @@ from napari_ome_regions.viewer.meshes.scene import MeshScene
 from napari_ome_regions.viewer.navigation.world import visible_region
 from napari_ome_regions.viewer.plugin.settings import PLUGIN
 from napari_ome_regions.widgets.base import Dock, row
+from napari_ome_regions.widgets.objects.fields import attempt, stack_in
 from napari_ome_regions.widgets.objects.mesh_list import MeshList
 from napari_ome_regions.widgets.region.files import ask_for_file
 
@@ -28,7 +29,6 @@ class MeshPanel(QWidget):
     def __init__(self, dock: Dock, scene: MeshScene) -> None:
         super().__init__()
         self._dock, self._scene = dock, scene
-        self.picks = CheckBox(value=True, text="Click an object to see it", tooltip="In 2D, or on the plane in 3D")
         self.detail = ComboBox(
             choices=list(DETAIL.items()), value=scene.triangles, tooltip="How many triangles the next meshes may have"
         )
@@ -44,23 +44,16 @@ class MeshPanel(QWidget):
         self.export_button = PushButton(text="Export…", tooltip="All meshes that are not hidden, in µm")
         self.format = ComboBox(choices=[(name.upper(), name) for name in FORMATS], tooltip="STL has no colours")
 
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.setSpacing(4)
-        first, planes = (
-            row(self.picks, Label(value="Detail"), self.detail),
-            row(Label(value="Plane"), self.plane, self.slider),
-        )
-        first.layout().setStretch(0, 1)
+        planes = row(Label(value="Plane"), self.plane, self.slider, Label(value="Detail"), self.detail)
         planes.layout().setStretch(2, 1)
-        for part in (
-            first,
+        stack_in(
+            self,
             row(self.in_view, self.in_region, self.view_button),
             planes,
             row(self.fit_button, self.remove_button, self.clear_button, self.export_button, self.format),
-        ):
-            layout.addWidget(part)
-        layout.addWidget(self.list, 1)
+            self.list,
+            grows=self.list,
+        )
 
         actions: dict[PushButton, Callable[[], object]] = {
             self.in_view: lambda: self._add_all(visible_region(dock.viewer)),
@@ -73,19 +66,11 @@ class MeshPanel(QWidget):
         }
         for button, action in actions.items():
             button.min_height = 26  # as tall as napari's theme makes a disabled one, so that no row moves
-            button.native.clicked.connect(lambda *_, action=action: self.attempt(action))
-        self.list.clicked.connect(lambda *_: self.attempt(lambda: scene.go_to(self.list.selected)))
+            button.native.clicked.connect(lambda *_, action=action: attempt(dock, action))
+        self.list.clicked.connect(lambda *_: attempt(dock, lambda: scene.go_to(self.list.selected)))
         self.detail.changed.connect(self._set_detail)
         self.plane.changed.connect(self._set_plane)
         self.slider.valueChanged.connect(lambda value: scene.plane.move_to(value / _STEPS))
-
-    def attempt(self, action: Callable[[], object]) -> None:
-        """Errors go to the dock's status line."""
-        self._dock.status.say()
-        try:
-            action()
-        except OmeRegionsError as error:
-            self._dock.on_error(error)
 
     def refresh(self, *, is_working: bool) -> None:
         scene = self._scene

@@ -14,7 +14,6 @@ from napari_ome_regions.errors import NothingStoredError, OmeRegionsError, Regio
 from napari_ome_regions.export.save import save
 from napari_ome_regions.geometry.region import Region
 from napari_ome_regions.geometry.units import parse_voxel_size
-from napari_ome_regions.objects.measure import Measurements, measure
 from napari_ome_regions.regions.plan import CropPlan, finest_that_fits
 from napari_ome_regions.regions.script import script_for
 from napari_ome_regions.viewer.editing.unsaved import saving
@@ -22,12 +21,12 @@ from napari_ome_regions.viewer.layers.builder import LayerBuilder
 from napari_ome_regions.viewer.layers.loading import RegionLayers, load_region
 from napari_ome_regions.viewer.layers.voxel_size import give_voxel_size
 from napari_ome_regions.viewer.navigation.volume import VolumeView
+from napari_ome_regions.viewer.plugin.settings import PLUGIN
 from napari_ome_regions.viewer.tasks import Task
 from napari_ome_regions.widgets.base import Dock, row
 from napari_ome_regions.widgets.progress import Progress
 from napari_ome_regions.widgets.region.choices import Choices
-from napari_ome_regions.widgets.region.files import ask_for_region, ask_for_table, confirm
-from napari_ome_regions.widgets.region.table import MeasurementTable
+from napari_ome_regions.widgets.region.files import ask_for_region, confirm
 
 _JOB, _LOAD = "job", "load"
 
@@ -57,12 +56,12 @@ class RegionDock(Dock):
         )
         self.volume_button = PushButton(text="3D", tooltip="Show the region in 3D; Shift-drag moves the image plane")
         self.measure_button = PushButton(
-            text="Measure", tooltip="The selected label layer, or else the first ticked one"
+            text="Measure", tooltip="In the Objects dock: the selected label layer, or else the first ticked one"
         )
         self.script_button = PushButton(text="Copy Python", tooltip="A script that reads this region")
         self.progress = Progress(self.status, self._cancel, self.tasks)
         self.cancel_button = self.progress.cancel_button
-        self.choices, self.table = Choices(self.viewer, self.on_tasks_changed), MeasurementTable()
+        self.choices = Choices(self.viewer, self.on_tasks_changed)
 
         content = QWidget()
         layout = QVBoxLayout(content)
@@ -73,7 +72,6 @@ class RegionDock(Dock):
         )
         for part in (self.choices, *buttons, self.progress, self.status):
             layout.addWidget(part)
-        layout.addWidget(self.table, 100)
         layout.addStretch(1)
         scroll = QScrollArea(widgetResizable=True, frameShape=QFrame.Shape.NoFrame)
         scroll.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
@@ -89,10 +87,6 @@ class RegionDock(Dock):
         self.measure_button.clicked.connect(self._measure)
         self.script_button.clicked.connect(self._copy_script)
         self.choices.set_voxel_size.clicked.connect(self._set_voxel_size)
-        self.table.view.clicked.connect(lambda _: self._go_to_object())
-        self.table.to_mesh.clicked.connect(self._mesh_object)
-        self.table.to_region.clicked.connect(self._region_from_object)
-        self.table.save.clicked.connect(self._save_table)
         self.watch(self.viewer.layers.events.inserted, self._on_layers)
         self.watch(self.viewer.layers.events.removed, self._on_layers)
         self.watch(self.viewer.layers.events.renamed, self._on_layers)
@@ -203,38 +197,9 @@ class RegionDock(Dock):
         held = next((held for held in candidates if held and held.is_labels), None)
         if held is None:
             raise RegionError("There are no labels to measure. Open some, and select or tick them.")
-
-        def work(task: Task) -> Measurements:
-            labels, level = choice.to_measure(held, plan.level)
-            return measure(labels, plan.region, level, progress=task.report, cancel=task)
-
+        objects = self.viewer.window.add_plugin_dock_widget(PLUGIN, "Objects", tabify=True)[1]
         self.status.say()
-        self.tasks.start(_JOB, work, self.table.show_table)
-
-    @_action
-    def _go_to_object(self) -> None:
-        self.table.go_to_selected(self.viewer)
-
-    @_action
-    def _mesh_object(self) -> None:
-        self.table.mesh_selected(self.viewer)
-
-    @_action
-    def _region_from_object(self) -> None:
-        if not self.table.table or (selected := self.table.selected) is None:
-            raise RegionError("Click an object's row first.")
-        self.set_region(self.table.table.region_of(selected).grow(self.table.margin.value))
-        self.choices.bounds.show_box.value = True
-
-    @_action
-    def _save_table(self) -> None:
-        table = self.table.table
-        if table is not None and (target := ask_for_table(self, table.part.name)):
-            self.tasks.start(
-                _JOB,
-                lambda task: table.save_csv(target, overwrite=True, progress=task.report, cancel=task),
-                lambda path: self.status.say(f"Saved {path}."),
-            )
+        objects.measure_bounds(held.layers[0], plan.level if held is choice.source else plan.label_level(held.pyramid))
 
     @_action
     def _copy_script(self) -> None:
