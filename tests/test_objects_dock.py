@@ -243,7 +243,7 @@ def test_a_coarse_mesh_comes_first_and_cancel_or_a_failure_keeps_it(qtbot, viewe
 
 def test_the_table_shows_an_object_whole_and_another_row_goes_there_in_3d(qtbot, viewer, objects):
     viewer.window.remove_dock_widget(objects)
-    region = dock(viewer, "Region")
+    region, drawn = dock(viewer, "Region"), ("region", "selected rows")
 
     def shows(value):
         qtbot.waitUntil(lambda: not saved.meshes_are_busy(viewer))
@@ -265,12 +265,12 @@ def test_the_table_shows_an_object_whole_and_another_row_goes_there_in_3d(qtbot,
     objects.bring_to_front()
     click_row(qtbot, viewer, objects.table.view, 1)
     shows(9)
-    assert all(isinstance(viewer.layers[name], Surface) or name == "region" for name in visible(viewer))
+    assert all(isinstance(viewer.layers[name], Surface) or name in drawn for name in visible(viewer))
     region.bring_to_front()
     press(qtbot, viewer, region.volume_button)
     assert viewer.dims.ndisplay == 2
-    assert [layer.visible for layer in viewer.layers if layer.name != "region"] == [
-        not isinstance(layer, Surface) for layer in viewer.layers if layer.name != "region"
+    assert [layer.visible for layer in viewer.layers if layer.name not in drawn] == [
+        not isinstance(layer, Surface) for layer in viewer.layers if layer.name not in drawn
     ]
 
 

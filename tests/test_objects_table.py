@@ -26,7 +26,12 @@ from napari_ome_regions.viewer.windows import services_of
 WIDE = 2**63 + 12
 TWIN = WIDE + 1
 """The same as `WIDE` in a float."""
-BALLS = {7: ((0.3, 0.3, 0.3), 0.16), WIDE: ((0.3, 0.55, 0.7), 0.12), TWIN: ((0.3, 0.2, 0.9), 0.09), 9: ((0.3, 0.6, 1.26), 0.1)}
+BALLS = {
+    7: ((0.3, 0.3, 0.3), 0.16),
+    WIDE: ((0.3, 0.55, 0.7), 0.12),
+    TWIN: ((0.3, 0.2, 0.9), 0.09),
+    9: ((0.3, 0.6, 1.26), 0.1),
+}
 """The last is cut off."""
 WALL = 0.48
 """The y of the nearer face of a sheet, which is 20 nm from the first ball."""
@@ -145,6 +150,7 @@ def test_shape_length_intensity_and_totals(qtbot, viewer, objects, store):
     for box, text in ((panel.scope.layer, "ids"), (panel.objects.image, "a"), (panel.objects.mask, "sheet")):
         choose(qtbot, viewer, box, text)
     click(qtbot, panel.objects.skeleton)
+    type_into(qtbot, panel.objects.mask_ids, 1)
     press(qtbot, viewer, panel.run_button)
     table = cells(objects)
     assert (table["id"], table["cut off"]) == (["7", "9", str(WIDE), str(TWIN)], [None, "cut", None, None])
@@ -215,7 +221,11 @@ def test_colours_and_hiding_change_nothing_that_is_saved_and_are_undone(qtbot, v
     own, names, colormap = colours(viewer, objects), [item.name for item in viewer.layers], layer.colormap
     save_workspace(viewer, tmp_path / "before.regions.json")
     choose(qtbot, viewer, look.colour, "volume")
-    assert colours(viewer, objects, [BALLS[7][0], BALLS[9][0], (0.75, 0.1)]) == [half(BRIGHTEST), half(DARKEST), (0, 0, 0)]
+    assert colours(viewer, objects, [BALLS[7][0], BALLS[9][0], (0.75, 0.1)]) == [
+        half(BRIGHTEST),
+        half(DARKEST),
+        (0, 0, 0),
+    ]
     assert layer.get_value(BALLS[TWIN][0], world=True)[1] == TWIN
     save_workspace(viewer, tmp_path / "after.regions.json")
     before, after = (json.loads((tmp_path / f"{name}.regions.json").read_text()) for name in ("before", "after"))
@@ -285,6 +295,23 @@ def test_a_table_says_when_its_labels_have_changed(qtbot, viewer, objects, store
         qtbot.waitUntil(objects.outdated.isVisible)
 
 
+def test_paint_on_a_coarser_copy_is_counted_in(qtbot, viewer, measured):
+    objects, region = measured, viewer.window.add_plugin_dock_widget(PLUGIN, "Region", tabify=True)[1]
+    region.bring_to_front()
+    region.set_region(omr.Region(x=(0, 0.16)))
+    region.choices.level.value = 1
+    copy = press(qtbot, viewer, region.load_button)[-1]
+    copy.brush_size = 1
+    copy.paint((1, 1, 1), 8)
+    objects.bring_to_front()
+    assert "has changed" in objects.outdated.text()
+    open_tab(qtbot, viewer, objects, objects.measuring)
+    objects.measuring.scope.layer.choose(viewer.layers["ids"])
+    press(qtbot, viewer, objects.measuring.run_button)
+    assert (cells(objects)["id"][:3], cells(objects)["voxels"][1]) == (["7", "8", "9"], "1")
+    assert objects.table.caption.text().startswith("ids, whole, level s1 (20 × 16 × 16 nm)")
+
+
 def test_plots_have_units_select_rows_and_are_saved(qtbot, viewer, measured, monkeypatch, tmp_path):
     objects, panel = measured, measured.plot
     open_tab(qtbot, viewer, objects, panel)
@@ -332,7 +359,13 @@ def test_any_column_can_be_plotted_and_sorted():
     }
     rows = Rows(columns_to_show(columns))
     orders = {key: column.order(descending=True).tolist() for key, column in rows.columns.items()}
-    assert orders == {"id": [2, 0, 1], "touches_edge": [0, 1, 2], "class": [2, 0, 1], "same_um": [0, 1, 2], "some": [2, 1, 0]}
+    assert orders == {
+        "id": [2, 0, 1],
+        "touches_edge": [0, 1, 2],
+        "class": [2, 0, 1],
+        "same_um": [0, 1, 2],
+        "some": [2, 1, 0],
+    }
     for column in rows.columns.values():
         for other, is_log in ((None, False), (column, True)):
             plot = Plot(column, other, rows.passes, rows.passes, is_log, is_log)
@@ -382,7 +415,9 @@ def test_contacts_as_a_table_a_layer_and_a_file(qtbot, viewer, measured, store, 
     assert len(cells(objects)["id"]) == 4
 
 
-@pytest.mark.parametrize(("name", "format"), [("a.zarr", "OME-Zarr 0.5 (*.zarr)"), ("a.zarr", "funlib arrays (*.zarr)")])
+@pytest.mark.parametrize(
+    ("name", "format"), [("a.zarr", "OME-Zarr 0.5 (*.zarr)"), ("a.zarr", "funlib arrays (*.zarr)")]
+)
 def test_components_open_as_a_layer(qtbot, viewer, objects, monkeypatch, tmp_path, name, format):
     panel = objects.measuring
     click(qtbot, panel.jobs[panel.components])

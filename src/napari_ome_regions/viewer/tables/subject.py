@@ -10,6 +10,7 @@ from psygnal import Signal
 from qtpy.QtCore import QTimer
 from superqt import ensure_main_thread
 
+from napari_ome_regions.errors import RegionError
 from napari_ome_regions.geometry.region import Region
 from napari_ome_regions.overlay.voxels import journal_behind
 from napari_ome_regions.pyramids.pyramid import Pyramid
@@ -53,20 +54,24 @@ class Subject:
         return [held.layers[0] for held in (self.held, *self.copies)]
 
     def read(self, level: int, region: Region) -> Reading:
-        """Whole, on its own grid, with what was painted in the region. For a background task."""
-        held, notices = self.held, []
+        """Whole, on its own grid, with what was painted in the region. For a background task.
+
+        Where the paint is coarser than `level`, so is what is read.
+        """
+        held, pyramid = self.held, self.held.pyramid
         choice = RegionChoice.of(held, self.copies, region, on_image_grid=False)
-        if any(copy.is_edited for copy in choice.copies):
-            first, *others = replace(choice, region=Region()).parts(level)
-            notices = [
-                f"What was painted on {part.held.name} is left out, as it does not fit this level or lies under "
-                "another copy. Choose the level at which it was loaded, or that layer itself."
-                for part in others
-            ]
-            if first.edits:
-                counted = f"What was painted on {', '.join(copy.name for copy in first.edits)} is counted in."
-                return Reading(replace(first.pyramid, name=held.name), 0, [counted, *notices])
-        return Reading(replace(held.pyramid, name=held.name), level, notices)
+        if not (painted := ", ".join(copy.name for copy in choice.copies if copy.is_edited)):
+            return Reading(replace(pyramid, name=held.name), level)
+        for number in range(level, len(pyramid.levels)):
+            first, *left_out = replace(choice, region=Region()).parts(number)
+            if not left_out:
+                coarser = f", so {held.name} is read at level {pyramid.levels[number].name}" if number > level else ""
+                notice = f"What was painted on {painted} is counted in{coarser}."
+                return Reading(replace(first.pyramid, name=held.name), 0, [notice])
+        raise RegionError(
+            f"What was painted on {painted} cannot be laid over {held.name}. Choose one such layer itself, "
+            "or a region that leaves it out."
+        )
 
 
 class Changes:

@@ -169,13 +169,13 @@ class CutoutPanel(QWidget):
         level, margin = self.level.value or 0, self.margin.value()
 
         def work(task: Task) -> tuple[CutoutPlan, list[Any]]:
-            readings = [subject.read(0, Region()) for subject in subjects]
+            readings = [subject.read(0 if n else level, Region()) for n, subject in enumerate(subjects)]
             image, *labels = (
                 replace(reading.pyramid, name=subject.held.pyramid.name)
                 for reading, subject in zip(readings, subjects, strict=True)
             )
             cutouts, lines = find(image, task)
-            plan = plan_cutouts(image, cutouts, level, labels, margin)
+            plan = plan_cutouts(image, cutouts, readings[0].level, labels, margin)
             return plan, [str(plan), *lines, *(notice for reading in readings for notice in reading.notices)]
 
         def done(planned: tuple[CutoutPlan, list[Any]]) -> None:

@@ -143,6 +143,8 @@ class ObjectsDock(Dock):
         self._follow_result()
         if old and "site" in old.table.columns and old.layer in self.viewer.layers:
             self.viewer.layers.remove(old.layer)
+            if result.layer is not None:
+                result.layer.name = old.layer.name
         self._active = self.viewer.layers.selection.active if "site" in result.table.columns else self._active
         self.tabs.setCurrentWidget(self.table)
         self._on_tab()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -79,14 +80,16 @@ class ObjectsForm(JobForm):
         self.skeleton = QCheckBox("Length", toolTip="Length, branches and mean radius, from a skeleton. It is slower")
         self.image = Choice("Its mean and deviation under each object")
         self.image_level = Choice("At first, the level with the labels' voxel size")
-        self.mask = Choice("Totals are a share of this, such as the cell: of all its values but 0")
+        self.mask = Choice("Totals are a share of this, such as the cell")
+        self.mask_ids = QLineEdit(placeholderText="all its ids", toolTip="The ids that count as inside, such as 3, 4")
+        self.mask_ids.setFixedWidth(80)
         self._levels_of: object = None
         self.image.activated.connect(on_change)
         return [
             ("Also", row(self.shape, self.skeleton)),
             ("Image", self.image),
             ("Image level", self.image_level),
-            ("Share of", self.mask),
+            ("Share of", row(self.mask, self.mask_ids)),
         ]
 
     def follow_layers(self, layers: Sequence[Held]) -> None:
@@ -106,7 +109,9 @@ class ObjectsForm(JobForm):
     def work(self, chosen: Chosen) -> Work:
         image, mask = (Subject.of(self._viewer, box.value) for box in (self.image, self.mask))
         shape, skeleton, image_level = self.shape.isChecked(), self.skeleton.isChecked(), self.image_level.value
-        subject = chosen.subject
+        subject, words = chosen.subject, self.mask_ids.text().replace(",", " ").split() if mask else []
+        if not all(re.fullmatch(r"-?[0-9]{1,20}", word) for word in words):
+            raise RegionError(f"The ids of the mask must be whole numbers, not {self.mask_ids.text()}.")
         changes = Changes(self._viewer, [item for item in (subject, image, mask) if item])
 
         def run(task: Task) -> Callable[[], Result]:
@@ -121,12 +126,15 @@ class ObjectsForm(JobForm):
                 image=replace(image.held.pyramid, name=image.held.name) if image else None,
                 image_level=image_level,
                 mask=inside.pyramid if inside else None,
+                mask_ids=list(map(int, words)) or None,
                 progress=task.report,
                 cancel=task,
             )
-            lines = [chosen.describe(), *map(str, table.all_totals[:_MOST_TOTALS])]
+            lines = [chosen.describe(table.part), *map(str, table.all_totals[:_MOST_TOTALS])]
             if len(table.all_totals) > _MOST_TOTALS:
                 lines.append(f"These are the first {_MOST_TOTALS} of {len(table.all_totals)} totals.")
+            if mask and words:
+                lines.append(f"Of {mask.held.name}, only {', '.join(words)} counts as inside.")
             if table.unknown_voxels:
                 lines.append(f"{table.unknown_voxels:,} unknown voxels are left out.")
             lines += [*labels.notices, *(inside.notices if inside else ()), *table.notices]
@@ -190,7 +198,7 @@ class ContactsForm(JobForm):
             touching, names = len(np.unique(np.concatenate(ids))), (subject.held.name, partner.held.name)
             area = f"{table.columns['area_um2'].sum():.4g} µm²"
             lines = [
-                "".join(f"{axis} = {at}: " for axis, at in index.items()) + chosen.describe(),
+                "".join(f"{axis} = {at}: " for axis, at in index.items()) + chosen.describe(table.part),
                 f"{touching:,} of its objects {'touches' if touching == 1 else 'touch'} {names[1]} "
                 f"({table.partner.describe_voxel()}) within {format_lengths([distance], True)}, over {area}.",
                 *dict.fromkeys([*table.notices, *first.notices, *second.notices]),

@@ -65,7 +65,10 @@ class MeasurePanel(QWidget):
         try:
             chosen = self.scope.chosen()
             self.summary.say(
-                f"{format_shape(chosen.part.grid.shape)} voxels: {extent_of(chosen.part)}." if chosen.part.has_units else "", *self.form.preview(chosen)
+                f"{format_shape(chosen.part.grid.shape)} voxels: {extent_of(chosen.part)}."
+                if chosen.part.has_units
+                else "",
+                *self.form.preview(chosen),
             )
         except OmeRegionsError as error:
             self.summary.say(error, error=self.scope.layer.value is not None)

@@ -35,6 +35,10 @@ class _Sheet(QWidget):
         self.setMinimumHeight(150)
         self.setCursor(Qt.CursorShape.CrossCursor)
 
+    def clear(self) -> None:
+        self._image = QImage()
+        self.update()
+
     def show_picture(self, picture: Picture) -> None:
         height, width, _ = picture.pixels.shape
         self._image = QImage(picture.pixels.tobytes(), width, height, QImage.Format.Format_RGBA8888).copy()
@@ -43,6 +47,8 @@ class _Sheet(QWidget):
 
     def paintEvent(self, event: Any) -> None:
         painter = QPainter(self)
+        if self._image.isNull():
+            painter.drawText(self.rect(), Qt.AlignmentFlag.AlignCenter, "Drawing…")
         painter.drawImage(0, 0, self._image)
         painter.end()
 
@@ -109,6 +115,7 @@ class PlotPanel(QWidget):
             self._result.rows.selection_changed.disconnect(self._draw_soon)
         self._result, self.drawn, before = result, None, self.x_column.value
         result.rows.selection_changed.connect(self._draw_soon)
+        self.sheet.clear()
         self.x_column.offer(column_choices(result.rows))
         self.x_column.choose(before if before in result.rows.columns else first_size(result.rows))
         self.y_column.offer([("Count (a histogram)", None), *column_choices(result.rows)])

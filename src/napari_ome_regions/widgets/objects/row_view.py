@@ -133,7 +133,7 @@ class RowView(QTableView):
             self._anchor = int(self._model.shown[line])
             index = self._model.index(line, max(0, self.columnAt(0)))
             self.selectionModel().setCurrentIndex(index, QItemSelectionModel.SelectionFlag.NoUpdate)
-            self.scrollTo(index)
+            self.scrollTo(index, QAbstractItemView.ScrollHint.PositionAtCenter)
         self.viewport().update()
 
     def _select(self, line: int, *, extend: bool, add: bool) -> None:

@@ -48,8 +48,8 @@ class Chosen:
     def read(self) -> Reading:
         return self.subject.read(self.plan.level, self.region)
 
-    def describe(self) -> str:
-        part = self.part
+    def describe(self, part: Pyramid) -> str:
+        """`part` is what was read in the end."""
         where = extent_of(part) if self.region.spans else "whole"
         return f"{self.subject.held.name}, {where}, level {part.levels[0].name} ({part.describe_voxel()})."
 
