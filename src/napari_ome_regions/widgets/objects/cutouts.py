@@ -97,7 +97,7 @@ class CutoutPanel(QWidget):
     def follow_layers(self, ticked: list[Any] | None = None) -> None:
         layers, before = held_in(self._viewer), self._choices()
         # The lowest image first, which is the EM.
-        self.image.offer_layers(sorted(reversed(layers), key=lambda held: not held.is_labels))
+        self.image.offer_layers(sorted(layers, key=lambda held: held.is_labels)[::-1])
         image = next((held for held in layers if held.layers[0] is self.image.value), None)
         try:
             parts = [image.pyramid.crop(None, n) for n in range(len(image.pyramid.levels))] if image else []
@@ -175,7 +175,7 @@ class CutoutPanel(QWidget):
                 for reading, subject in zip(readings, subjects, strict=True)
             )
             cutouts, lines = find(image, task)
-            plan = plan_cutouts(image, cutouts, readings[0].level, labels, margin)
+            plan = plan_cutouts(image, cutouts, readings[0].level, labels, margin, progress=task.report, cancel=task)
             return plan, [str(plan), *lines, *(notice for reading in readings for notice in reading.notices)]
 
         def done(planned: tuple[CutoutPlan, list[Any]]) -> None:
