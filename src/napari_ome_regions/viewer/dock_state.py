@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import weakref
 from dataclasses import dataclass
-from typing import Any
 
 from psygnal import Signal
 
 from napari_ome_regions.formats.workspace.records import Workspace
 from napari_ome_regions.geometry.region import Region
-from napari_ome_regions.viewer.navigation.world import unwrapped
+from napari_ome_regions.viewer.per_viewer import one_per_viewer
 
 
 @dataclass(eq=False)
@@ -27,8 +25,4 @@ class DockState:
     """A workspace has been opened, and the docks should follow it."""
 
 
-_states: weakref.WeakKeyDictionary[Any, DockState] = weakref.WeakKeyDictionary()
-
-
-def dock_state_of(viewer: Any) -> DockState:
-    return _states.setdefault(unwrapped(viewer), DockState())
+dock_state_of = one_per_viewer(lambda viewer: DockState())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from typing import Any
 
 from napari import current_viewer
@@ -20,7 +19,7 @@ from napari_ome_regions.viewer.editing.redrawing import Redrawing
 from napari_ome_regions.viewer.editing.unsaved import Keeper
 from napari_ome_regions.viewer.navigation.sliders import SliderSteps
 from napari_ome_regions.viewer.navigation.volume import VolumeLooks
-from napari_ome_regions.viewer.navigation.world import unwrapped
+from napari_ome_regions.viewer.per_viewer import one_per_viewer
 from napari_ome_regions.viewer.places.key import bind_place_key
 from napari_ome_regions.viewer.plugin.settings import follow_settings
 from napari_ome_regions.viewer.streaming.status import CanvasStatus
@@ -67,14 +66,7 @@ class Services:
         self.status.say("opening", ["Opening…"] if self.openings.running else [])
 
 
-_services: weakref.WeakKeyDictionary[Any, Services] = weakref.WeakKeyDictionary()
-
-
-def services_of(viewer: Any) -> Services:
-    viewer = unwrapped(viewer)
-    if viewer not in _services:
-        _services[viewer] = Services(viewer)
-    return _services[viewer]
+services_of = one_per_viewer(Services)
 
 
 def open_viewers(*, visible_only: bool = False) -> list[Any]:

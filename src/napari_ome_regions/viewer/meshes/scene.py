@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import weakref
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -26,7 +25,8 @@ from napari_ome_regions.viewer.meshes.request import DETAIL, MeshRequest, meshes
 from napari_ome_regions.viewer.meshes.source import Source, sources_of
 from napari_ome_regions.viewer.meshes.stage import Stage
 from napari_ome_regions.viewer.navigation.boxes import HELPER
-from napari_ome_regions.viewer.navigation.world import look_at, plane, space_axes, unwrapped
+from napari_ome_regions.viewer.navigation.world import look_at, plane, space_axes
+from napari_ome_regions.viewer.per_viewer import one_per_viewer
 from napari_ome_regions.viewer.streaming.status import notify
 from napari_ome_regions.viewer.tasks import Task, Tasks
 from napari_ome_regions.viewer.windows import services_of
@@ -277,11 +277,4 @@ def _is_alike(a: Region, b: Region) -> bool:
     return 0.75 < max(a.size.values()) / max(b.size.values()) < 1 / 0.75
 
 
-_scenes: weakref.WeakKeyDictionary[Any, MeshScene] = weakref.WeakKeyDictionary()
-
-
-def scene_of(viewer: Any) -> MeshScene:
-    viewer = unwrapped(viewer)
-    if viewer not in _scenes:
-        _scenes[viewer] = MeshScene(viewer)
-    return _scenes[viewer]
+scene_of = one_per_viewer(MeshScene)

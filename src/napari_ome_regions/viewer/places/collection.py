@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import weakref
 from typing import Any
 
 from psygnal import Signal
 
 from napari_ome_regions.formats.places import MAX_PLACES, Place
-from napari_ome_regions.viewer.navigation.world import unwrapped
+from napari_ome_regions.viewer.per_viewer import one_per_viewer
 from napari_ome_regions.viewer.places.markers import Markers
 
 
@@ -42,11 +41,4 @@ class Places:
         self.changed.emit()
 
 
-_places: weakref.WeakKeyDictionary[Any, Places] = weakref.WeakKeyDictionary()
-
-
-def places_of(viewer: Any) -> Places:
-    viewer = unwrapped(viewer)
-    if viewer not in _places:
-        _places[viewer] = Places(viewer)
-    return _places[viewer]
+places_of = one_per_viewer(Places)
