@@ -115,7 +115,7 @@ def run(options):
     # Far apart, and evenly through the depth of a chunk.
     slices = [(640 + n * 5 % JUMPS * 640) + (n + 0.5) * side / JUMPS for n in range(JUMPS)]
     pixels = hand.pixels_for(layer, slices)
-    # The first text on a canvas has napari build a font. After a drop, "Opening…" has done that.
+    # The first jump is timed apart: it pays for whatever is done only once.
     hand.point_at(hand.slider, pixels[0] + 25)
     window.watch_for_blocks()
     jump(hand, layer)

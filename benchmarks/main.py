@@ -70,7 +70,7 @@ def headline(folder, *_):
         columns.append(
             {
                 "Longest freeze, on jumps": shown(first["freeze on a jump"]),
-                "The first jump, when napari builds a font": shown(first["first text"]),
+                "The same on the first jump": shown(first["first text"]),
                 "Longest freeze, on drags, keys and the wheel": shown(again["freeze"]),
                 "The same with a stalled server": shown(again["freeze when stalled"]),
                 "The same in napari alone, with nothing to read": shown(alone["freeze"]),
