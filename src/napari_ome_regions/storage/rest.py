@@ -30,7 +30,7 @@ class _Rest:
         self._is_over.set()
 
     def take(self) -> None:
-        """For background threads, between two pieces of work and without a lock."""
+        """For background threads, between two pieces of work. They may hold no lock that a slice needs."""
         if (seconds := self._ends - time.monotonic()) > 0:
             self._is_over.wait(seconds)
 

@@ -18,6 +18,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from napari_ome_regions.storage.rest import rest
 from napari_ome_regions.storage.stores.disk.pieces import PIECE_BYTES, Change, File, Keep, Piece, Use
 from napari_ome_regions.storage.stores.disk.settings import chosen_limit, default_limit
 from napari_ome_regions.storage.stores.store import Part
@@ -93,6 +94,7 @@ class Folder:
             known = _known(index, [change.piece.file.name for change in changes if isinstance(change, Keep)])
             room = limit - _used(index)
             for change in changes:
+                rest.take()
                 if isinstance(change, Keep):
                     for piece in change.piece.split():
                         room -= _cost(piece)
