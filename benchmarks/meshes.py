@@ -1,7 +1,7 @@
 """Meshes of synthetic objects: `scripts/with-display python benchmarks/meshes.py [--peer PYTHON]`.
 
 The peer is zmesh. It is under the GPL, so it gets an environment of its own, whose interpreter `--peer` names:
-`uv venv ../zmesh && uv pip install -p ../zmesh zmesh`. Each case is a fresh process, and prints JSON.
+`python -m venv ../zmesh && ../zmesh/bin/pip install zmesh`. Each case is a fresh process, and prints JSON.
 """
 
 import argparse
