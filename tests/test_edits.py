@@ -9,6 +9,7 @@ import zarr
 from labelled import LABELS, Model, at_centres, grids_of, patches, random_action, voxels, write_labels
 
 import napari_ome_regions as omr
+from napari_ome_regions.overlay.pieces import pieces_of
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -123,6 +124,11 @@ def test_ids_that_differ_only_beyond_a_float_stay_apart(tmp_path):
         (lambda edits: edits.write((-1, 0, 0), np.ones((1, 1, 1), int)), "leaves ids"),
         (lambda edits: edits.write((0, 0, 0), np.full((1, 1, 1), 1.5)), "whole numbers"),
         (lambda edits: edits.write((0, 0), np.ones((1, 1), int)), "z, y, x"),
+        (lambda edits: edits.paint(list(pieces_of((21, 0, 0), np.ones((1, 1, 1), int)))), "outside the volume"),
+        (
+            lambda edits: edits.paint([p for z in (21, 0) for p in pieces_of((z, 0, 0), np.ones((1, 1, 1), int))]),
+            "outside",
+        ),
         (lambda edits: edits.merge([3, 3]), "two different ids"),
         (lambda edits: edits.merge([3, 0]), "background"),
         (lambda edits: edits.delete([]), "Give the ids"),

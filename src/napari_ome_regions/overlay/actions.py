@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -71,7 +70,7 @@ def decode(fields: Any, data: bytes, shape: Sequence[int], ids: range) -> Action
 
 def _check_box(start: Sequence[int], size: Sequence[int], shape: Sequence[int]) -> None:
     for at, length, limit in zip(start, size, shape, strict=True):
-        if not 0 <= operator.index(at) < at + operator.index(length) <= limit:
+        if not (type(at) is type(length) is int and 0 <= at < at + length <= limit):
             raise ValueError("it lies outside the volume")
     if math.prod(size) > PIECE_VOXELS:
         raise ValueError("one of its pieces is too large")
@@ -79,5 +78,5 @@ def _check_box(start: Sequence[int], size: Sequence[int], shape: Sequence[int]) 
 
 def _check_ids(values: Sequence[int], ids: range) -> None:
     for value in values:
-        if operator.index(value) not in ids:
+        if type(value) is not int or value not in ids:
             raise ValueError(f"its id {value} does not fit the labels' type")

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from psygnal import Signal
 
-from napari_ome_regions.errors import ReadError
+from napari_ome_regions.errors import EditError, ReadError
 from napari_ome_regions.overlay import log
 from napari_ome_regions.overlay.actions import NEW_ID, REDO, UNDO, Action, decode, encode
 from napari_ome_regions.overlay.folder import ACTIONS
@@ -84,9 +84,14 @@ class Journal:
         with self.lock:
             done, undone = list(self.state.actions), list(self.undone[::-1])
             _step(done, undone, action)
+            text, data = encode(action)
+            try:  # a record that could not be read back would lock the user out of all the others
+                decode(json.loads(text), data, self.header.grids[0].shape, self.header.ids)
+            except ValueError as error:
+                raise EditError(f"This edit was not made: {error}.") from None
             if self.is_cut_short:
                 self._cut_off_unfinished()
-            self._end = log.append(self._path, encode(action), self._end)
+            self._end = log.append(self._path, (text, data), self._end)
             self._stamp = self._stat()
             self.used_ids.update(action.ids, *(piece.ids for piece in action.pieces))
             if action.kind == NEW_ID:
