@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from napari.layers import Image, Labels, Layer
 
+from napari_ome_regions.viewer.layers.selection import allow_large_selection
+
 _PLACEMENT = ("scale", "translate", "rotate", "shear", "units")
 _LOOK = ("opacity", "blending", "projection_mode")
 _IMAGE_LOOK = ("colormap", "contrast_limits", "gamma", "interpolation2d")
@@ -33,6 +35,7 @@ def make_copy(kind: str, data: Any, options: dict[str, Any]) -> Any:
     layer = Layer.create(data, {name: value for name, value in options.items() if name not in _LABELS_LOOK}, kind)
     for name in _LABELS_LOOK if kind == "labels" else ():
         _set(layer, name, options[name])
+    allow_large_selection(layer)
     return layer
 
 
@@ -46,7 +49,8 @@ def follow_look(original: Any, layer: Any, *, with_colours: bool) -> None:
         layer.colormap = copy.deepcopy(original.colormap)
     own = _IMAGE_LOOK if isinstance(original, Image) else _LABELS_LOOK if isinstance(original, Labels) else ()
     for name in (*_PLACEMENT, *_LOOK, *own):
-        _set(layer, name, getattr(original, name))
+        if name != "show_selected_label" or layer.visible:  # napari needs a slice for that, with a large label
+            _set(layer, name, getattr(original, name))
     if not np.array_equal(layer.affine.affine_matrix, original.affine.affine_matrix):
         layer.affine = original.affine.affine_matrix
 

@@ -17,6 +17,8 @@ from napari_ome_regions.viewer.canvases import ExtraViewer
 from napari_ome_regions.viewer.editing.new_ids import guard_new_ids
 from napari_ome_regions.viewer.editing.redrawing import Redrawing
 from napari_ome_regions.viewer.editing.unsaved import Keeper
+from napari_ome_regions.viewer.layers.origin import provenance_in
+from napari_ome_regions.viewer.layers.selection import allow_large_selection
 from napari_ome_regions.viewer.navigation.sliders import SliderSteps
 from napari_ome_regions.viewer.navigation.volume import VolumeLooks
 from napari_ome_regions.viewer.per_viewer import one_per_viewer
@@ -42,6 +44,7 @@ class Services:
         self.redrawing = Redrawing(viewer, self.streamer)
         self.keeper = Keeper(viewer)
         viewer.layers.events.inserted.connect(guard_new_ids)
+        viewer.layers.events.inserted.connect(_guard_selection)
         self.openings = Tasks(self._on_error, self._say_opening)
         """What was dropped on the window, and is still being read."""
         self._error: OmeRegionsError | None = None
@@ -67,6 +70,11 @@ class Services:
 
 
 services_of = one_per_viewer(Services)
+
+
+def _guard_selection(event: Any) -> None:
+    if provenance_in(event.value.metadata):
+        allow_large_selection(event.value)
 
 
 def open_viewers(*, visible_only: bool = False) -> list[Any]:

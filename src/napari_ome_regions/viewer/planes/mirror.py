@@ -41,7 +41,10 @@ class Mirror:
         # A streamed layer has one view on its way, so the copy needs a stream of its own.
         arrays = copy.deepcopy(self._arrays) if stream_of(original) else self._arrays
         data = original.data.copy() if not arrays else arrays if original.multiscale else arrays[0]
-        self.layer = make_copy(kind_of(original), data, copy_options(original) | {"visible": False})
+        options: dict[str, Any] = copy_options(original) | {"visible": False}
+        if options.get("show_selected_label"):  # until it is shown
+            options["show_selected_label"] = options["colormap"].use_selection = False
+        self.layer = make_copy(kind_of(original), data, options)
         if stream := stream_of(self.layer):
             stream.wants_limits = False
         original.events.connect(self._on_event)
@@ -81,6 +84,10 @@ class Mirror:
             stream.stop()  # or a slice that is still coming would keep the parts that it has
         if _EDITED in events or (events & _NEW_VOXELS and self._arrays and not stream):
             self.layer.refresh(extent=False, thumbnail=False)
+
+    def show(self) -> None:
+        self.layer.visible = True
+        follow_look(self.original, self.layer, with_colours=False)
 
     def _copy_points(self) -> None:
         original, layer = self.original, self.layer

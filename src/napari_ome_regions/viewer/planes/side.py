@@ -93,7 +93,7 @@ class SidePlane(QObject):
         model.theme, model.canvas.background_color_override = viewer.theme, viewer.canvas.background_color
         for original, mirror in self.mirrors.items():
             if original in self._visible and not mirror.layer.visible:
-                mirror.layer.visible = True
+                mirror.show()
 
     def rest(self) -> None:
         """napari slices no hidden layer, and its chunks are no longer asked for."""
