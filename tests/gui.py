@@ -15,13 +15,15 @@ LEFT = Qt.MouseButton.LeftButton
 
 def settle(qtbot, viewer):
     """Until the docks are idle and the canvas has been drawn with its final pixels."""
+
+    def is_idle():
+        return not services_of(viewer).is_busy and not any(dock.is_busy for dock in viewer.window.dock_widgets.values())
+
     for _ in range(2):
-        docks = viewer.window.dock_widgets.values()
-        qtbot.waitUntil(
-            lambda d=docks: not services_of(viewer).is_busy and not any(x.is_busy for x in d), timeout=30_000
-        )
+        qtbot.waitUntil(is_idle, timeout=30_000)
         viewer.screenshot(flash=False)
     qtbot.wait(70)
+    qtbot.waitUntil(is_idle, timeout=30_000)  # a dock that Qt has only now laid out may have begun its work
 
 
 def open_in(qtbot, viewer, source):

@@ -9,6 +9,7 @@ import stores
 import zarr
 from gui import LEFT, canvas_text, canvas_widget, click, click_slider, dock, open_in, picture, press, save_as, settle
 from labelled import LABELS, at_centres, grids_of, voxels
+from napari.qt import QtViewer
 from napari.settings import get_settings
 from qtpy.QtCore import QPoint, Qt
 from qtpy.QtWidgets import QFileDialog, QMessageBox
@@ -97,6 +98,12 @@ class Hand:
 @pytest.fixture
 def store(tmp_path):
     return write_store(tmp_path / "bucket/cell.zarr")
+
+
+def forget_chunks():
+    omr.set_cache_bytes(0)
+    omr.set_cache_bytes(None)
+    omr.set_disk_cache_bytes(0)
 
 
 def begin(qtbot, viewer, source):
@@ -221,6 +228,14 @@ def test_each_tool_has_a_key_and_works_by_clicks(qtbot, viewer, hand):
     np.testing.assert_array_equal(hand.on_disk(), IDS)
 
 
+def test_a_tool_is_put_down_when_another_dock_comes_to_the_front(qtbot, viewer, hand):
+    hand.press("Delete")
+    viewer.window.add_plugin_dock_widget("napari-ome-regions", "Region", tabify=True)[1].bring_to_front()
+    qtbot.wait(100)
+    hand.click((25, 25))
+    assert (hand.history, hand.dock.editor.tool) == ([], None)
+
+
 def test_with_async_slicing_strokes_and_clicks_work_too(qtbot, viewer, hand):
     get_settings().experimental.async_ = True
     hand.choose("paint")
@@ -246,6 +261,23 @@ def test_a_new_id_is_visible_on_labels_with_colours_of_their_own(qtbot, viewer, 
     )
     assert red[0] > 100 > 5 > red[1]
     assert painted.max() > 50
+
+
+@pytest.mark.parametrize("only_selected", [False, True])
+def test_a_large_new_id_survives_side_planes_and_slices_beyond_the_labels(
+    qtbot, viewer, store, tmp_path, only_selected
+):
+    open_in(qtbot, viewer, store)
+    levels = [(IDS[:50].astype("u2"), [10] * 3, [0] * 3)]
+    hand = begin(qtbot, viewer, stores.write_pyramid(tmp_path / "short.zarr", levels, extra=LABELS))
+    viewer.dims.set_point(0, 0.65)
+    viewer.dims.set_point(0, 0.34)
+    hand.layer.show_selected_label = only_selected
+    viewer.window.add_plugin_dock_widget("napari-ome-regions", "Views", tabify=True)[1].bring_to_front()
+    settle(qtbot, viewer)
+    sides = [canvas.viewer for canvas in hand.dock.window().findChildren(QtViewer) if canvas.viewer is not viewer]
+    shown = [(side.layers[-1].selected_label, side.layers[-1].show_selected_label) for side in sides]
+    assert shown == [(65536, only_selected)] * 2
 
 
 def test_edited_labels_come_back_with_a_workspace(qtbot, viewer, hand, tmp_path):
@@ -302,9 +334,7 @@ def test_nothing_is_painted_against_a_stand_in_or_stripes(qtbot, viewer, store, 
     server = serve(store.parent)
     hand = begin(qtbot, viewer, f"{server.url}/cell.zarr")
     server.fault = lambda request: fault if f"{path}/0/" in request.path else None
-    omr.set_cache_bytes(0)
-    omr.set_cache_bytes(None)
-    omr.set_disk_cache_bytes(0)
+    forget_chunks()
     click_slider(qtbot, viewer, 0.1)
     if fault == 500:
         qtbot.waitUntil(lambda: "stripes" in canvas_text(viewer), timeout=20_000)
@@ -318,9 +348,7 @@ def test_the_middle_can_be_painted_while_the_rim_is_still_coming(qtbot, viewer, 
     server, go_on = serve(store.parent), threading.Event()
     hand = begin(qtbot, viewer, f"{server.url}/cell.zarr")
     server.fault = lambda request: (go_on.wait(20) and None) if request.path.endswith("ids/s0/0/0/0") else None
-    omr.set_cache_bytes(0)
-    omr.set_cache_bytes(None)
-    omr.set_disk_cache_bytes(0)
+    forget_chunks()
     click_slider(qtbot, viewer, 0.1)
     qtbot.waitUntil(lambda: hand.shown_at(55, 80) == 0)
     qtbot.wait(300)
@@ -334,7 +362,8 @@ def test_the_middle_can_be_painted_while_the_rim_is_still_coming(qtbot, viewer, 
 def test_a_long_split_shows_progress_keeps_other_edits_out_and_can_be_cancelled(qtbot, viewer, store, serve):
     server, go_on = serve(store.parent), threading.Event()
     hand = begin(qtbot, viewer, f"{server.url}/cell.zarr")
-    server.fault = lambda request: (go_on.wait(20) and None) if "ids/s0/2/" in request.path else None
+    server.fault = lambda request: (go_on.wait(20) and None) if "ids/s0/0/" in request.path else None
+    forget_chunks()
     hand.press("Split")
     hand.click((80, 25))
     qtbot.mouseClick(hand.canvas, LEFT, pos=hand.pixel(80, 58))

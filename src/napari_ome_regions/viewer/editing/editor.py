@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -83,6 +84,9 @@ class Editor:
         """It stays chosen, for one object after another."""
         self._choose(None if self.tool is tool else tool)
 
+    def put_tool_down(self) -> None:
+        self._choose(None)
+
     def escape(self) -> None:
         self._choose(self.tool if self._clicks else None)
 
@@ -101,11 +105,9 @@ class Editor:
     def _on_edit(self) -> None:
         if self.edits.history is not self._last:  # and not just the stroke under way
             self._last = self.edits.history
-            ensure_main_thread(self._on_history)()
-
-    def _on_history(self) -> None:
-        self.said.emit("", False)
-        self.changed.emit()
+            if threading.current_thread() is threading.main_thread():  # a task has its own say when it ends
+                self.said.emit("", False)
+            ensure_main_thread(lambda: self.changed.emit())()
 
     def _on_mode(self, _: object = None) -> None:
         if self.tool and self.layer.mode != "pan_zoom":
@@ -141,6 +143,7 @@ class Editor:
     def run(self, work: Callable[..., object], done: Callable[[Any], object] = lambda _: None) -> None:
         """In the background. `work` takes the keywords `progress` and `cancel`."""
         self._brush.finish()
+        self.said.emit("", False)
         self._at_once(lambda: self._tasks.start(_TASK, lambda task: work(progress=task.report, cancel=task), done))
 
     def refuse(self, reason: object) -> None:

@@ -24,6 +24,7 @@ from napari_ome_regions.widgets.base import Dock, row
 from napari_ome_regions.widgets.edit.layer_box import LayerBox
 from napari_ome_regions.widgets.edit.start import Start
 from napari_ome_regions.widgets.edit.tools import Tools
+from napari_ome_regions.widgets.parts import holder_of
 from napari_ome_regions.widgets.progress import Progress
 from napari_ome_regions.widgets.region.files import ask_for_region, confirm
 
@@ -111,6 +112,8 @@ class EditDock(Dock):
             self.tools = Tools(self.editor)
             self.tools.save_button.clicked.connect(self._guarded(self._save))
             self.tools.done_button.clicked.connect(self._guarded(self.stop))
+            if holder := holder_of(self):  # or a click that is meant for the dock in front might delete an object
+                holder.visibilityChanged.connect(self.tools.on_visibility)
             self.start.hide()
             self._layout.insertWidget(0, self.tools, 1)
             count = len(begun.edits.history)

@@ -69,6 +69,10 @@ class Tools(QWidget):
         self.buttons["Redo"].setEnabled(bool(journal.undone))
         self.history.show_actions(journal.state.actions, journal.undone)
 
+    def on_visibility(self, is_visible: bool) -> None:
+        if not is_visible and self._editor.tool:
+            self._editor.put_tool_down()
+
     def _go_to(self, index: QModelIndex) -> None:
         if voxel := self.history.action_at(index).voxel:
             self._editor.target.look_at(voxel)
