@@ -15,10 +15,9 @@ import locket  # type: ignore[import-untyped]
 import numpy as np
 from numpy.typing import DTypeLike
 
-from napari_ome_regions.catalog.edited import checked, findable, open_source
-from napari_ome_regions.catalog.sources import Options
+from napari_ome_regions.catalog.edited import checked, findable
 from napari_ome_regions.edits.session import Edits
-from napari_ome_regions.errors import EditError, SourceError, TargetExistsError
+from napari_ome_regions.errors import EditError, TargetExistsError
 from napari_ome_regions.export.target import check_target, source_paths, staged
 from napari_ome_regions.geometry.grid import Grid
 from napari_ome_regions.overlay.folder import ACTIONS, FORMAT, HEADER, LOCK, edits_folder
@@ -28,7 +27,6 @@ from napari_ome_regions.overlay.voxels import blank_labels, journal_behind, with
 from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.pyramids.recipe import Loaded, OnGridsOf, Recipe, Replaced, TakeChannel
 from napari_ome_regions.storage.address import Address, parse_address
-from napari_ome_regions.storage.loop import Cancel
 
 Folder = str | os.PathLike[str]
 
@@ -65,20 +63,6 @@ def annotate(image: Pyramid, folder: Folder, level: int | str = 0, *, dtype: DTy
             raise EditError(f"{path} holds corrections of {header.name}, not new labels. Choose another folder.")
         checked(blank_labels(fresh), replace(header, source_dtype=np.dtype(np.uint8)), path)
         return _opened(path, replace(header, image=fresh.image or header.image), blank_labels(header), unlock)
-
-
-def resume(folder: Folder, *, storage_options: Options = None, cancel: Cancel | None = None) -> Edits:
-    """Go on with a folder, over the labels that it names."""
-    if (path := edits_folder(Path(folder).expanduser())) is None:
-        raise SourceError(f"{folder} holds no edits: it has no {HEADER}.")
-    path = path.resolve()
-    with _locked(path) as unlock:
-        header = read_header(path)
-        if labels := open_source(path, header, storage_options, cancel or Cancel()):
-            assert header.source
-            recipe = replace(header.source.recipe, source=labels.recipe.source)
-            header = replace(header, source=Reference(recipe))
-        return _opened(path, header, labels or blank_labels(header), unlock)
 
 
 def go_on(edited: Pyramid) -> Edits:

@@ -29,11 +29,6 @@ def patch_bytes() -> int:
     return cache.limit // 8 if cache.limit == _DEFAULT_BYTES else cache.limit
 
 
-def is_cached(chunks: ChunkSource, index: Index) -> bool:
-    """Whether all of the chunk is."""
-    return not uncached(chunks, [index], None)
-
-
 def uncached(chunks: ChunkSource, indexes: Sequence[Index], depth: int | None) -> list[Index]:
     """Those of which the cache has fewer than `depth` planes, or, for None, less than all."""
     held = cache.get_all([(chunks.token, index) for index in indexes])

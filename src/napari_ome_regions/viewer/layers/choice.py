@@ -16,7 +16,7 @@ from napari_ome_regions.arrays.pasted import Pasted
 from napari_ome_regions.geometry.grid import SNAP
 from napari_ome_regions.geometry.region import Region
 from napari_ome_regions.pyramids.level import Level
-from napari_ome_regions.pyramids.placement import fit_to, lies_on
+from napari_ome_regions.pyramids.placement import lies_on
 from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.regions.pairing import on_grids_of
 from napari_ome_regions.regions.plan import CropPlan, plan_crop, plan_each_level
@@ -77,17 +77,6 @@ class RegionChoice:
             twin = None if part.edits else self.in_memory(part)
             pyramids.append(_alike(twin.pyramid, part.pyramid) if twin and twin is not part.held else part.pyramid)
         return pyramids
-
-    def to_measure(self, held: Held, level: int) -> tuple[Pyramid, int]:
-        """Labels with their edits, and the level of them that goes with `level`."""
-        parts = self.parts(level)
-        edited = [part for part in parts if part.held.was_loaded_from(held) or (part.held is held and part.edits)]
-        if edited and edited[0].held is held:
-            return replace(edited[0].pyramid, name=held.name), 0
-        held = edited[-1].held if edited else held
-        labels = replace(fit_to(held.pyramid, self.source.pyramid), name=held.name)
-        plan = plan_crop(self.source.pyramid, self.region, level)
-        return labels, level if held is self.source else plan.label_level(labels)
 
     def in_memory(self, part: Part, *, only_copies: bool = False) -> Held | None:
         """The layer that holds just this part."""
