@@ -9,6 +9,7 @@ import selectors
 import shutil
 import ssl
 import threading
+import time
 import traceback
 
 import numpy as np
@@ -233,6 +234,7 @@ def test_an_unplugged_drive_is_an_error(folder, tmp_path, serve, layout, is_remo
     drive.rename(tmp_path / "elsewhere")
     with pytest.raises(omr.ReadError, match=r"no longer there|removed"):
         by_planes(image, None)
+    time.sleep(0.3)  # a read that joined a request from while it was away would rightly fail with that
     (tmp_path / "elsewhere").rename(drive)
     np.testing.assert_array_equal(by_planes(image, None), DATA)
 
