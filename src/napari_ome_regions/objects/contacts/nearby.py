@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -15,7 +16,7 @@ from napari_ome_regions.objects.spans import expanded, group_starts
 
 _QUERIES_AT_ONCE = 2**19
 _BINS_IN_REACH = 4
-_OFF_THE_LATTICE = np.array([[1], [np.e], [np.pi]]) * 1e-5
+_OFF_THE_LATTICE = np.array([[1], [math.e], [math.pi]]) * 1e-5
 """In voxels. Two points are then never equally near, so which is found does not depend on what else a block holds."""
 
 
