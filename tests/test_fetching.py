@@ -18,7 +18,7 @@ from napari_ome_regions.storage.chunks import fetcher
 from napari_ome_regions.storage.chunks.decoded import cache
 from napari_ome_regions.storage.chunks.fetcher import Urgency, claim
 from napari_ome_regions.storage.chunks.source import ChunkSource, ChunkStart
-from napari_ome_regions.storage.loop import run
+from napari_ome_regions.storage.loop import Shared, run
 
 DATA = stores.noise((64, 256, 256))
 DATA[:, :32, :64] = 0
@@ -258,3 +258,22 @@ def test_a_cancelled_read_leaves_nothing_pending(remote):
         voxels.read_all(ReadOptions(cancel=cancel))
     run(asyncio.sleep(0))
     assert (counts[0], pending()) == (128, 0)
+
+
+def test_a_fresh_request_does_not_wait_out_an_earlier_one_and_is_shared():
+    async def ask():
+        shared, started, may_end = Shared(), [], asyncio.Event()
+
+        async def request():
+            started.append(number := len(started))
+            if not number:
+                await may_end.wait()
+            return number
+
+        earlier = asyncio.ensure_future(shared.get("key", request))
+        await asyncio.sleep(0)
+        fresh = await asyncio.gather(*(shared.get_fresh("key", request, patience=0) for _ in range(5)))
+        may_end.set()
+        return await earlier, fresh
+
+    assert asyncio.run(ask()) == (0, [1] * 5)

@@ -159,10 +159,13 @@ class Shared(Generic[T]):
     def _is_running(self, key: Hashable) -> bool:
         return key in self._running and not self._running[key][0].done()
 
-    async def get_fresh(self, key: Hashable, start: Callable[[], Awaitable[T]]) -> T:
-        """Share only a request that starts after this call."""
+    async def get_fresh(self, key: Hashable, start: Callable[[], Awaitable[T]], patience: float | None = None) -> T:
+        """Share only a request that starts after this call: when the running one ends, or after `patience` seconds."""
         if self._is_running(key):
-            await self.get(key, start)
+            earlier = self._running[key]
+            await asyncio.wait([earlier[0]], timeout=patience)
+            if self._running.get(key) is earlier:
+                del self._running[key]
         return await self.get(key, start)
 
     async def get(self, key: Hashable, start: Callable[[], Awaitable[T]]) -> T:
