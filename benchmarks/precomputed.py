@@ -1,6 +1,7 @@
 """A remote jump in synthetic precomputed volumes, against tensorstore: `python benchmarks/precomputed.py`.
 
-A jump reads one 1024² plane, in chunks of 64³, of which no chunk and no index has been seen. Connections are warm.
+A jump reads one 1024² plane, in chunks of 64³, of which no chunk and no index has been seen. Connections are warm,
+and each reader has read a coarse scale of four chunks, as a viewer has when it opens a volume.
 The readers take turns, and each jump has an address of its own, so that our disk cache only costs time.
 The volume is two chunks deep. As in real ones, a plane then takes only a part of a shard.
 """
@@ -66,20 +67,21 @@ def write(folder, name):
     import tensorstore as ts
 
     data = segments("sparse" in name) if name.startswith("segments") else image()
-    spec = {
-        "driver": "neuroglancer_precomputed",
-        "kvstore": f"file://{folder}/{name}/",
-        "context": {"file_io_sync": False},
-        "multiscale_metadata": {"type": "image", "data_type": data.dtype.name, "num_channels": 1},
-        "scale_metadata": {
-            "size": [*SHAPE[:0:-1], 128],
-            "resolution": [8, 8, 8],
-            "chunk_size": [64, 64, 64],
-            **CASES[name],
-        },
-    }
     data = np.concatenate([data, data]) if "sharding" in CASES[name] else data
-    ts.open(spec, create=True).result()[:, :, : len(data), 0].write(data.T).result()
+    for factor in (1, 8):
+        spec = {
+            "driver": "neuroglancer_precomputed",
+            "kvstore": f"file://{folder}/{name}/",
+            "context": {"file_io_sync": False},
+            "multiscale_metadata": {"type": "image", "data_type": data.dtype.name, "num_channels": 1},
+            "scale_metadata": {
+                "size": [SHAPE[2] // factor, SHAPE[1] // factor, 128],
+                "resolution": [8 * factor, 8 * factor, 8],
+                "chunk_size": [64, 64, 64],
+                **CASES[name],
+            },
+        }
+        ts.open(spec, create=True).result()[:, :, : len(data), 0].write(data[:, ::factor, ::factor].T).result()
 
 
 def canvas(url):
@@ -88,15 +90,15 @@ def canvas(url):
     from napari_ome_regions.arrays.reading import ReadOptions
     from napari_ome_regions.storage.chunks.claims import Urgency
 
-    voxels = omr.open_pyramid(url).levels[0].voxels
-    return lambda z: voxels.read([range(z, z + 1), *voxels.whole[1:]], ReadOptions(Urgency.VISIBLE))[0]
+    levels = [level.voxels for level in omr.open_pyramid(url).levels]
+    return lambda n, z: levels[n].read([range(z, z + 1), *levels[n].whole[1:]], ReadOptions(Urgency.VISIBLE))[0]
 
 
 def script(url):
     import napari_ome_regions as omr
 
-    data = omr.open_pyramid(url).levels[0].data
-    return lambda z: np.asarray(data[z])
+    levels = [level.data for level in omr.open_pyramid(url).levels]
+    return lambda n, z: np.asarray(levels[n][z])
 
 
 def tensorstore(url):
@@ -105,8 +107,8 @@ def tensorstore(url):
 
     context = {"cache_pool": {"total_bytes_limit": 2 * 10**9}, "http_request_concurrency": {"limit": 128}}
     spec = {"driver": "neuroglancer_precomputed", "kvstore": f"{url}/", "recheck_cached_data": False}
-    store = ts.open(spec, context=ts.Context(context)).result()
-    return lambda z: store[:, :, z, 0].read(order="F").result().T
+    levels = [ts.open(spec | {"scale_index": n}, context=ts.Context(context)).result() for n in (0, 1)]
+    return lambda n, z: levels[n][:, :, z, 0].read(order="F").result().T
 
 
 def jumps(folder, url, name, runs):
@@ -116,9 +118,10 @@ def jumps(folder, url, name, runs):
         for reader, times in seconds.items():
             (alias := folder / f"{name}-{run}-{reader.__name__}").symlink_to(name)
             read = reader(f"{url}/{alias.name}")
+            read(1, 32)
             time.sleep(0.2)
             start = time.perf_counter()
-            planes.append(read(z))
+            planes.append(read(0, z))
             times.append(time.perf_counter() - start)
         assert all(np.array_equal(plane, planes[-1]) for plane in planes)
     medians = {reader.__name__: round(statistics.median(times[1:]), 3) for reader, times in seconds.items()}

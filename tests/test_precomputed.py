@@ -135,6 +135,26 @@ def test_a_plane_on_screen_fetches_only_the_start_of_raw_chunks(tmp_path, serve,
         assert z > 2 or sum(request.sent for request in server.log) < data.nbytes / 8
 
 
+@pytest.mark.parametrize("layout", ["files", "identity", "murmur"])
+def test_a_plane_on_screen_fetches_only_the_start_of_jpegs_unless_they_are_packed(tmp_path, serve, layout):
+    data = write(tmp_path / "v", noise((64, 256, 128)), "jpeg", chunk=(128, 128, 64), sharding=SHARDINGS[layout])
+    server, on_disk = serve(tmp_path), sum(file.stat().st_size for file in tmp_path.glob("v/*/*"))
+    stored = omr.open_pyramid(f"{server.url}/v").levels[0].voxels
+    for z in (2, 3, 40, 63):
+        plane = stored.read([range(z, z + 1), range(256), range(128)], ReadOptions(Urgency.VISIBLE))
+        np.testing.assert_array_equal(plane[0], data[z])
+        assert z > 2 or (sum(request.sent for request in server.log) < on_disk / 3) == (layout != "murmur")
+    assert sum(request.sent for request in server.log) < on_disk + 5000
+
+
+def test_jxl_chunks(tmp_path):
+    data = write(tmp_path, noise((4, 8, 16)))
+    (file,) = tmp_path.glob("*/*")
+    file.write_bytes(imagecodecs.jpegxl_encode(data.reshape(32, 16), lossless=True))
+    change_info(tmp_path, scales=[change_info(tmp_path)["scales"][0] | {"encoding": "jxl"}])
+    np.testing.assert_array_equal(voxels(tmp_path), data)
+
+
 def test_without_a_known_type_the_encoding_tells_labels_and_a_finding_says_so(tmp_path):
     write(tmp_path, segments(SHAPE), "compressed_segmentation")
     change_info(tmp_path, type=None)

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import gzip
+import io
 import tempfile
 from pathlib import Path
 
@@ -10,11 +11,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 from precomputed import noise, segments, sharding, write
 from test_precomputed_meshes import draco_object
 from test_untrusted import fuzz
 
 import napari_ome_regions as omr
+from napari_ome_regions.formats import jpeg
 from napari_ome_regions.formats.fields import Fields
 from napari_ome_regions.formats.precomputed import meshes
 from napari_ome_regions.formats.precomputed.info import geometry_of, parse_info, parse_names, usable_scales
@@ -113,6 +116,31 @@ def test_any_chunk_has_its_shape_or_is_refused(chunk, data):
     scale, stored = chunk
     with contextlib.suppress(ValueError):
         assert scale.decode(damaged(data.draw, stored), (0, 0, 0)).shape == (4, 8, 16)
+    with contextlib.suppress(ValueError):
+        start = scale.depth_axis == 0 and scale.decode_start(damaged(data.draw, stored)[:-3], len(stored), (0, 0, 0))
+        assert start is None or start is False or start.shape[1:] == (8, 16)
+
+
+def as_jpeg(picture, **options):
+    Image.fromarray(picture).save(stream := io.BytesIO(), "JPEG", **options)
+    return stream.getvalue(), np.asarray(Image.open(stream)).ravel()
+
+
+@pytest.mark.parametrize("options", [{}, {"optimize": True}, {"restart_marker_blocks": 2}, {"subsampling": 2}])
+def test_the_start_of_a_jpeg_gives_only_final_samples_wherever_it_is_cut(options):
+    picture = np.random.default_rng(0).integers(0, 256, (75, 21), "uint8")
+    picture[24:40] = 128
+    stored, whole = as_jpeg(picture, **options)
+    for stop in range(len(stored)):
+        samples = jpeg.first_samples(stored[:stop], picture.size)
+        assert samples is None or np.array_equal(samples, whole[: len(samples)])
+    assert len(samples) == 72 * 21
+
+
+def test_the_start_of_a_progressive_or_coloured_jpeg_is_of_no_use():
+    for picture, is_progressive in ((noise((64, 64)), True), (noise((64, 64, 3)), False)):
+        stored, _ = as_jpeg(picture, progressive=is_progressive)
+        assert jpeg.first_samples(stored[:-100], picture.size) is None
 
 
 @fuzz

@@ -158,10 +158,10 @@ class ArrayLayout:
     def share_for(self, depth: int) -> float:
         return self.packing.share_for(depth)
 
-    def decode_start(self, data: Bytes, size: int, index: tuple[int, ...]) -> NDArray[Any]:
+    def decode_start(self, data: Bytes, size: int, index: tuple[int, ...]) -> NDArray[Any] | None:
         packing, header = self._packing_of(data)
         if any(self._lacking(packing.shape, index)):  # rare enough to wait for all of it
-            return np.empty((0,) * len(self.shape), self.dtype)
+            return None
         return packing.unpack_start(memoryview(data)[header:], size - header, self.depth_axis or 0)
 
     def _lacking(self, shape: tuple[int, ...], index: tuple[int, ...]) -> list[int]:

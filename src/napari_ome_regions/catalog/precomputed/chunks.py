@@ -18,15 +18,17 @@ from napari_ome_regions.storage.address import join
 from napari_ome_regions.storage.chunks.files import FileChunks
 from napari_ome_regions.storage.chunks.minishards import Shards
 from napari_ome_regions.storage.chunks.palette import Paletted
-from napari_ome_regions.storage.chunks.shards import ShardedChunks, _merge
+from napari_ome_regions.storage.chunks.shards import ShardedChunks
 from napari_ome_regions.storage.chunks.source import ABSENT, Chunk, EmitOutcome, Index, Outcome, Want
 from napari_ome_regions.storage.chunks.starts import StoredSizes
 from napari_ome_regions.storage.loop import gather
 from napari_ome_regions.storage.stores.connection import Connection
-from napari_ome_regions.storage.stores.store import MAX_READ_BYTES, Part, Reply, enough_share
+from napari_ome_regions.storage.stores.store import Part, Reply, enough_share
+from napari_ome_regions.storage.stores.threads import lone_decoder
 from napari_ome_regions.storage.stores.whole_files import whole_files
 
 _INDEXES_AHEAD = 128
+_SMALL_VOXELS = 2**19
 
 
 def scale_voxels(connection: Connection, path: str, scale: Scale, meshes: str | None) -> ChunkedVoxels:
@@ -44,6 +46,8 @@ class ScaleChunks(FileChunks):
         self._sizes = StoredSizes(self.nbytes, (self.store.token, path))
         if scale.encoding == SEGMENTATION:  # which takes about a byte a voxel at most, stored or as a palette
             self.slots = math.ceil(self.slots / scale.dtype.itemsize)
+            if math.prod(scale.chunk_size) <= _SMALL_VOXELS:
+                self._decoders = lone_decoder
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.connection, self.path, self.scale, self.meshes)
@@ -103,7 +107,7 @@ class ScaleFiles(ScaleChunks):
         reads = self._reads(wants, suffix, fresh=fresh)
         absent: list[Want] = []
         use = functools.partial(self._use, wants, reads, suffix, emit, absent)
-        await self._get_each(reads, min(self.scale.most_bytes, MAX_READ_BYTES), use)
+        await self._get_each(reads, self.file_limit, use)
         if len(absent) < len(wants):
             self.suffixes.add(suffix)
         return {want.index for want in absent}
@@ -171,33 +175,6 @@ class ScaleShards(ScaleChunks, ShardedChunks):
         if fresh:
             self.store.forget(minishard.file)
             minishard = await self._shards.minishard(*place, fresh=True)
-        file, pieces = minishard.file, []
-        for want in wants:
-            if (stored := minishard.find(self.scale.morton_code(want.index))) is None:
-                emit(want.index, ABSENT)
-            elif not 0 < stored.length <= self.scale.most_bytes:
-                emit(want.index, CorruptDataError(f"The shard {self.store.name(file)} has an impossible index entry."))
-            else:
-                self._sizes.note(stored.length)
-                pieces.append(self._piece(want, *stored, minishard.version))
-        runs = _merge(sorted(pieces, key=lambda piece: piece.start))
-        doubted: dict[int, Reply | None] = {}
-
-        def use(number: int, reply: Reply | None, *, is_confirmed: bool = False) -> None:
-            part, members = runs[number]
-            if not (is_confirmed or (reply and reply.version and reply.version == minishard.version)):
-                doubted[number] = reply
-                return
-            is_sound = True
-            for piece in members:
-                outcome = self._cut(file, piece, part, reply)
-                is_sound = is_sound and not isinstance(outcome, CorruptDataError)
-                emit(piece.want.index, outcome)
-            if is_sound:
-                self._witnesses.note(file, part, reply)
-
-        await self._get_each([(file, part) for part, _ in runs], MAX_READ_BYTES, use)
-        if doubted:
-            is_unchanged = await self._shards.is_unchanged(*place, minishard)
-            for number, reply in doubted.items():
-                await asyncio.to_thread(use, number, reply if is_unchanged else None, is_confirmed=True)
+        places = [minishard.find(self.scale.morton_code(want.index)) for want in wants]
+        is_unchanged = functools.partial(self._shards.is_unchanged, *place, minishard)
+        await self._load_from(minishard.file, minishard.version, wants, places, emit, is_unchanged)

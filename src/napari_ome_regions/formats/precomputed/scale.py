@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from napari_ome_regions.formats import jpeg
 from napari_ome_regions.formats.codecs import Bytes, Codec
 from napari_ome_regions.formats.layout import Packing
 from napari_ome_regions.formats.precomputed.files import SUFFIXES, compressor_of, unpacked
@@ -123,7 +124,7 @@ class Scale:
             return Packing(shape, self.dtype.newbyteorder("<"), order).unpack(self._content(data, size))
         picture = self._content(data)
         # libjpeg would make up the missing rows.
-        if self.encoding == "jpeg" and b"\xff\xd9" not in bytes(picture[-16:]):
+        if self.encoding == "jpeg" and jpeg.END not in bytes(picture[-16:]):
             raise ValueError("it is not a whole JPEG")
         order = (1, 2, 3, 0) if self.channels > 1 else (0, 1, 2)
         return Packing(shape, self.dtype, order, (Codec(PICTURES[self.encoding]),)).unpack(picture)
@@ -134,23 +135,32 @@ class Scale:
 
     @property
     def depth_axis(self) -> int | None:
-        return 0 if self.encoding == "raw" and self.channels == 1 and self.chunk_size[0] > 1 else None
+        return 0 if self.encoding in ("raw", "jpeg") and self.channels == 1 and self.chunk_size[0] > 1 else None
 
     def share_for(self, depth: int) -> float:
         return depth / self.chunk_size[0]
 
-    def decode_start(self, data: Bytes, size: int, index: Shape) -> NDArray[Any]:
-        """The whole planes in `data`, which is the start of `size` bytes."""
+    def decode_start(self, data: Bytes, size: int, index: Shape) -> NDArray[Any] | None:
+        """The whole planes in `data`, which is the start of `size` bytes. None if only all of it can tell."""
         extent = self._extent(index)
+        if self.encoding == "jpeg":
+            return _first_planes_of_jpeg(data, extent)
         if self.sharding:
             codec = Codec("gzip") if self.sharding.has_gzip_data else None
         else:
             codec = compressor_of(data)
             may_be_plain = size == math.prod(extent) * self.dtype.itemsize
-            if (codec.step is None or may_be_plain) if codec else not may_be_plain:  # only all of it can tell
-                return np.empty((0, 0, 0), self.dtype)
+            if (codec.step is None or may_be_plain) if codec else not may_be_plain:
+                return None
         packing = Packing(extent, self.dtype.newbyteorder("<"), (0, 1, 2), (codec,) if codec else ())
         return packing.unpack_start(data, size, 0)
+
+
+def _first_planes_of_jpeg(data: Bytes, extent: Shape) -> NDArray[Any] | None:
+    if (samples := jpeg.first_samples(data, math.prod(extent))) is None:
+        return None
+    plane = extent[1] * extent[2]
+    return samples[: len(samples) // plane * plane].reshape(-1, *extent[1:]).copy()  # not to keep the made-up rest
 
 
 @functools.lru_cache(2**14)

@@ -11,6 +11,8 @@ from collections.abc import Awaitable, Callable, Coroutine, Hashable, Mapping, S
 from dataclasses import dataclass, field
 from typing import Any, Protocol, cast
 
+import numpy as np
+
 from napari_ome_regions.errors import CorruptDataError, ReadError
 from napari_ome_regions.storage.address import join
 from napari_ome_regions.storage.chunks.link import Link, Mark, link_of
@@ -32,8 +34,12 @@ from napari_ome_regions.storage.loop import Shared
 from napari_ome_regions.storage.stores.connection import Connection
 from napari_ome_regions.storage.stores.local import LocalStore
 from napari_ome_regions.storage.stores.store import MAX_READ_BYTES, Part, Read, Reply, Store, Use, enough_share
+from napari_ome_regions.storage.stores.threads import decoders
 from napari_ome_regions.storage.stores.whole_files import whole_files
 from napari_ome_regions.storage.stores.zip import ZipStore
+
+_CHECK_SECONDS = 0.02
+"""Chunks that are found absent within this time share one look at their array."""
 
 
 class Encoding(Protocol):
@@ -125,6 +131,7 @@ class FileChunks(ChunkSource):
         self._errands: set[asyncio.Task[object]] = set()
         self._streamed = encoding if isinstance(encoding, StreamedEncoding) and _serves_pieces(store) else None
         self.depth_axis = self._streamed.depth_axis if self._streamed else None
+        self._decoders = decoders
         self._can_resume = True
         self._back_at = -math.inf
         """When the array was first seen again after it had been gone."""
@@ -227,6 +234,8 @@ class FileChunks(ChunkSource):
             block = self._streamed.decode_start(data, size, want.index)
         except ValueError as error:
             return CorruptDataError(f"The chunk {self.store.name(key)} is damaged: {error}.")
+        if block is None:  # its neighbours will be of the same kind
+            block, self._can_resume = np.empty((0,) * len(want.index)), False
         if version is None or whole_files.get((self.store.token, key)):  # no validator, or Range is ignored
             self._can_resume = False
         depth, pieces = block.shape[self.depth_axis], start.pieces + 1 if start else 1
@@ -265,7 +274,7 @@ class FileChunks(ChunkSource):
 
         False if the array is back now, but may have been away for reads that began at `asked_at`.
         """
-        if await self._checks.get_fresh(None, lambda: self.store.get(self._document)) is None:
+        if await self._checks.get_fresh(None, lambda: self.store.get(self._document), _CHECK_SECONDS) is None:
             self._back_at = math.inf
             raise ReadError(f"{self.store.name(self.path)} is no longer there. Was it moved, or its drive unplugged?")
         self._back_at = min(self._back_at, time.monotonic())
@@ -278,7 +287,7 @@ class FileChunks(ChunkSource):
     def _get_each(self, reads: Sequence[Read], limit: int, use: Use) -> Awaitable[None]:
         """`Store.get_each`, with the replies timed."""
         link = self._link
-        return self.store.get_each(reads, limit, _Timed(link, link.mark(), use) if link else use)
+        return self.store.get_each(reads, limit, _Timed(link, link.mark(), use) if link else use, self._decoders)
 
     async def _load(self, wants: Sequence[Want], emit: EmitOutcome, *, fresh: bool) -> None:
         limit = self.file_limit

@@ -12,7 +12,7 @@ import numpy as np
 from napari_ome_regions.errors import CorruptDataError
 from napari_ome_regions.storage.cache import Cache
 from napari_ome_regions.storage.chunks.files import Encoding, FileChunks
-from napari_ome_regions.storage.chunks.source import ABSENT, Chunk, EmitOutcome, Index, Outcome, Want
+from napari_ome_regions.storage.chunks.source import ABSENT, Chunk, EmitOutcome, Index, IsUnchanged, Outcome, Want
 from napari_ome_regions.storage.loop import Shared
 from napari_ome_regions.storage.stores.connection import Connection
 from napari_ome_regions.storage.stores.store import MAX_READ_BYTES, Part, Reply
@@ -78,27 +78,49 @@ class ShardedChunks(FileChunks):
         if fresh:
             self.store.forget(key)
         table, version = await self._index(key, fresh=fresh)
+
+        async def is_unchanged() -> bool:
+            return np.array_equal((await self._read_index(key))[0], table)
+
+        places = [self._place_in(table, want.index) for want in wants]
+        await self._load_from(key, version, wants, places, emit, is_unchanged)
+
+    def _place_in(self, table: Chunk, index: Index) -> Part | None:
+        inner = tuple(i % n for i, n in zip(index, self._per_file, strict=True))
+        start, size = (_UNSTORED, _UNSTORED) if table is ABSENT else table[inner].tolist()
+        return None if start == size == _UNSTORED else Part(start, size)
+
+    async def _load_from(
+        self,
+        key: str,
+        version: str | None,
+        wants: Sequence[Want],
+        places: Sequence[Part | None],
+        emit: EmitOutcome,
+        is_index_unchanged: IsUnchanged,
+    ) -> None:
+        """Load chunks from the `places` that an index of a shard in that `version` gives them."""
         pieces = []
-        for want in wants:
-            inner = tuple(i % n for i, n in zip(want.index, self._per_file, strict=True))
-            start, size = (_UNSTORED, _UNSTORED) if table is ABSENT else table[inner].tolist()
-            if start == size == _UNSTORED:
+        for want, place in zip(wants, places, strict=True):
+            if place is None:
                 emit(want.index, ABSENT)
-            elif not 0 < size <= 2 * self.nbytes + 2**20 or start >= 2**62:
+            elif not 0 < place.length <= self.file_limit or place.start >= 2**62:
                 emit(want.index, CorruptDataError(f"The shard {self.store.name(key)} has an impossible index entry."))
             else:
-                self._sizes.note(size)
-                pieces.append(self._piece(want, start, size, version))
+                self._sizes.note(place.length)
+                pieces.append(self._piece(want, *place, version))
         runs = _merge(sorted(pieces, key=lambda piece: piece.start))
         unconfirmed: list[tuple[int, Reply | None]] = []
 
         def use(number: int, reply: Reply | None) -> None:
             part, members = runs[number]
-            outcomes = {piece.want.index: self._cut(key, piece, part, reply) for piece in members}
-            if not any(isinstance(outcome, CorruptDataError) for outcome in outcomes.values()):
+            is_sound = True
+            for piece in members:
+                outcome = self._cut(key, piece, part, reply)
+                is_sound = is_sound and not isinstance(outcome, CorruptDataError)
+                emit(piece.want.index, outcome)
+            if is_sound:
                 self._witnesses.note(key, part, reply)
-            for index, outcome in outcomes.items():
-                emit(index, outcome)
 
         def check(number: int, reply: Reply | None) -> None:
             if reply and version is not None and reply.version == version:
@@ -109,9 +131,9 @@ class ShardedChunks(FileChunks):
         await self._get_each([(key, part) for part, _ in runs], MAX_READ_BYTES, check)
         if unconfirmed:
             # Without matching versions, only an index read after the data shows that the data belongs to it.
-            unchanged = np.array_equal((await self._read_index(key))[0], table)
+            is_unchanged = await is_index_unchanged()
             for number, reply in unconfirmed:
-                await asyncio.to_thread(use, number, reply if unchanged else None)
+                await asyncio.to_thread(use, number, reply if is_unchanged else None)
 
     def _piece(self, want: Want, start: int, size: int, version: str | None) -> _Piece:
         if version is None or (want.start and (want.start.version, want.start.size) != (version, size)):

@@ -34,8 +34,11 @@ class StreamedEncoding(Protocol):
     def share_for(self, depth: int) -> float:
         """The share of a chunk that must be decoded to get its first `depth` planes."""
 
-    def decode_start(self, data: bytes | memoryview, size: int, index: Index) -> Chunk:
-        """The whole planes in `data`, which is the start of `size` bytes. Raises ValueError if it is damaged."""
+    def decode_start(self, data: bytes | memoryview, size: int, index: Index) -> Chunk | None:
+        """The whole planes in `data`, which is the start of `size` bytes. None if no start of it would be of use.
+
+        Raises ValueError if it is damaged.
+        """
 
 
 class StoredSizes:

@@ -37,7 +37,7 @@ class LocalStore(Store):
     async def get(self, key: str, part: Part | None = None, limit: int = MAX_READ_BYTES) -> Reply | None:
         return await self._threads.run(self._read, key, part, limit)
 
-    async def get_each(self, reads: Sequence[Read], limit: int, use: Use) -> None:
+    async def get_each(self, reads: Sequence[Read], limit: int, use: Use, decoders: Threads) -> None:
         def read_all() -> None:
             for number, (key, part) in enumerate(reads):
                 use(number, self._read(key, part, limit))

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from napari_ome_regions.errors import ReadError, TooLargeError
 from napari_ome_regions.storage.address import Address
 from napari_ome_regions.storage.loop import gather
-from napari_ome_regions.storage.stores.threads import decoders
+from napari_ome_regions.storage.stores.threads import Threads
 from napari_ome_regions.text import format_bytes
 
 MAX_READ_BYTES = 2**31
@@ -90,15 +90,18 @@ class Store(ABC):
     async def list(self, folder: str) -> Listing | None:
         """What a folder holds, or None if the store cannot tell."""
 
-    async def get_each(self, reads: Sequence[Read], limit: int, use: Use) -> None:
-        """Call `use(number, reply)` on a worker thread for each read, as it arrives."""
+    async def get_each(self, reads: Sequence[Read], limit: int, use: Use, decoders: Threads) -> None:
+        """Call `use(number, reply)` for each read, as it arrives: on `decoders`, or on the thread that read it."""
         if len(reads) == 1:
-            await decoders.run(use, 0, await self.get(*reads[0], limit))
+            await self._get_one(limit, use, decoders, 0, reads[0])
         else:
-            await gather(map(functools.partial(self._get_one, limit, use), range(len(reads)), reads))
+            await gather(map(functools.partial(self._get_one, limit, use, decoders), range(len(reads)), reads))
 
-    async def _get_one(self, limit: int, use: Use, number: int, read: Read) -> None:
-        await decoders.run(use, number, await self.get(*read, limit))
+    async def _get_one(self, limit: int, use: Use, decoders: Threads, number: int, read: Read) -> None:
+        if (reply := await self.get(*read, limit)) is None:
+            use(number, None)
+        else:
+            await decoders.run(use, number, reply)
 
     def forget(self, key: str) -> None:
         """Drop any copy of a file that turned out to be damaged."""

@@ -104,6 +104,9 @@ class Threads:
 decoders = Threads("decode", max(2, min(16, os.cpu_count() or 1)))
 """They wait for nothing but the CPU, so more of them than cores would only queue for the interpreter."""
 
+lone_decoder = Threads("decode", 1)
+"""For chunks that are many short numpy calls. Two threads hand the interpreter over at each, and take twice as long."""
+
 
 @atexit.register
 def _let_finish() -> None:
