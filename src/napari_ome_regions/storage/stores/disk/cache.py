@@ -24,9 +24,9 @@ T = TypeVar("T")
 PATIENCE_SECONDS = 5.0
 """A disk that answers nothing for this long is left alone until it does."""
 _GATHER_SECONDS, _GATHERINGS = 0.1, 10
-_BATCH_BYTES = 2**26
-_UNWRITTEN_BYTES = 2**28
-"""With this much waiting for a slow disk, more is not kept."""
+_BATCH_BYTES = 2**25
+_UNWRITTEN_BYTES = 2**27
+"""With this much waiting for a slow disk, more is not kept. It is memory beyond the limit for decoded chunks."""
 _EXIT_SECONDS = 5
 _RECENT_SECONDS = 2
 """How long a lookup holds. What other processes store meanwhile is downloaded again, and what they remove is a miss."""
