@@ -13,6 +13,8 @@ from volumes import VOLUMES
 from window import CANVAS, Window
 
 JUMPS = 8
+AFTER_A_MOVE = 1
+"""For so many seconds after an event, a freeze counts as that move's."""
 
 
 class Hand:
@@ -25,11 +27,13 @@ class Hand:
         self.slider = next(bar for bar in sliders if bar.isVisible())
 
     def do(self, *words):
+        self.window.hand_moves_until = time.perf_counter() + AFTER_A_MOVE
         return subprocess.Popen(["xdotool", *map(str, words)])
 
     def finish(self, *words):
         process = self.do(*words)
         while process.poll() is None:
+            self.window.hand_moves_until = time.perf_counter() + AFTER_A_MOVE
             self.window.pause(0.02)
         self.window.pause(0.3)
 
@@ -117,6 +121,7 @@ def run(options):
     pixels = hand.pixels_for(layer, slices)
     # The first jump is timed apart: it pays for whatever is done only once.
     hand.point_at(hand.slider, pixels[0] + 25)
+    window.pause(2)  # as a user looks at the first picture
     window.watch_for_blocks()
     jump(hand, layer)
     first_text = window.longest_block
@@ -140,6 +145,7 @@ def run(options):
         window.watch_for_blocks()
         wander(hand)
         figures["freeze when stalled"] = window.longest_block
+    figures["freeze at rest"] = window.longest_block_at_rest
     assert window.canvas.width() == CANVAS
     print(json.dumps(figures), flush=True)
     window.viewer.close()

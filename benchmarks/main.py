@@ -74,6 +74,7 @@ def headline(folder, *_):
                 "Longest freeze, on drags, keys and the wheel": shown(again["freeze"]),
                 "The same with a stalled server": shown(again["freeze when stalled"]),
                 "The same in napari alone, with nothing to read": shown(alone["freeze"]),
+                "Longest freeze while the hand rests": shown(max(first["freeze at rest"], again["freeze at rest"])),
                 "A coarse picture of the new place, at worst": shown(first["picture"]),
                 "Jump until sharp, mean over depths": f"{shown(first['sharp'])} ({first['sharp'] / whole:.2f})",
                 "Whole chunks need on the link": shown(whole),

@@ -1,5 +1,6 @@
 """A real napari window with default settings, and clocks that stop when its layers hold the right pixels."""
 
+import math
 import time
 
 import numpy as np
@@ -25,12 +26,17 @@ class Window:
         self.viewer.layers.clear()
         self.pause(0.2)
         self.shown, self.longest_block, self._beat = [], 0.0, time.perf_counter()
+        self.longest_block_at_rest, self.hand_moves_until = 0.0, math.inf
         self._pulse = QTimer()
         self._pulse.timeout.connect(self._on_pulse)
 
     def _on_pulse(self):
         now = time.perf_counter()
-        self.longest_block, self._beat = max(self.longest_block, now - self._beat), now
+        if self._beat < self.hand_moves_until:
+            self.longest_block = max(self.longest_block, now - self._beat)
+        else:
+            self.longest_block_at_rest = max(self.longest_block_at_rest, now - self._beat)
+        self._beat = now
 
     def watch_for_blocks(self):
         self.longest_block, self._beat = 0.0, time.perf_counter()

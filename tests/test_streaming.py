@@ -1,6 +1,8 @@
 """Moves by hand return at once and sharpen; moves by code wait. The server is held by gates, so nothing is timed."""
 
+import gc
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,10 +10,11 @@ import stores
 from gui import PLUGIN, canvas_text, click_slider, drop, open_in, picture, settle
 from napari.settings import get_settings
 from numcodecs import Zstd
+from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QApplication
 
 import napari_ome_regions as omr
-from napari_ome_regions.viewer.streaming import tile
+from napari_ome_regions.viewer.streaming import garbage, tile
 from napari_ome_regions.viewer.streaming.pointer import shows_final_at
 from napari_ome_regions.viewer.streaming.status import STATUS
 from napari_ome_regions.viewer.windows import services_of
@@ -216,6 +219,22 @@ def test_the_font_is_built_unseen_while_the_view_rests(qtbot, viewer, volume):
     assert len(np.unique(picture_now(viewer))) == 1
     services_of(viewer).status.say("test", ["Opening…"])
     assert len(np.unique(picture_now(viewer))) > 2
+
+
+@pytest.mark.parametrize("is_held", [False, True])
+def test_a_full_collection_that_is_near_is_done_while_the_hand_rests(qtbot, viewer, volume, monkeypatch, is_held):
+    open_in(qtbot, viewer, stores.write_image(volume / f"{is_held}.zarr", np.full((4, 64, 64), 9, "u1")))
+    before, collections = (gc.get_threshold(), gc.get_freeze_count()), []
+    click_slider(qtbot, viewer, 0.9)
+    near = SimpleNamespace(**vars(gc) | {"get_count": lambda: (0, 0, 9), "collect": lambda: collections.append(1)})
+    monkeypatch.setattr(garbage, "gc", near)
+    if is_held:
+        monkeypatch.setattr(QApplication, "mouseButtons", lambda: Qt.MouseButton.LeftButton)
+        qtbot.wait(garbage.REST_MILLISECONDS + 500)
+    else:
+        qtbot.waitUntil(lambda: bool(collections))
+    assert len(collections) == (not is_held)
+    assert (gc.get_threshold(), gc.get_freeze_count()) == before
 
 
 def test_a_drop_returns_before_the_server_answers(qtbot, viewer, volume, serve):

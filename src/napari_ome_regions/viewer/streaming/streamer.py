@@ -19,6 +19,7 @@ from napari_ome_regions.storage.rest import rest
 from napari_ome_regions.viewer.caller import find_caller
 from napari_ome_regions.viewer.layers.ours import arrays_of, has_voxels, stream_of, streamed_layers
 from napari_ome_regions.viewer.streaming.array import are_of_one_stream, stream_arrays
+from napari_ome_regions.viewer.streaming.garbage import REST_MILLISECONDS, collect_if_soon_due
 from napari_ome_regions.viewer.streaming.lookahead import Lookahead
 from napari_ome_regions.viewer.streaming.pointer import guard_values, on_canvas
 from napari_ome_regions.viewer.streaming.status import CanvasStatus, notify
@@ -59,7 +60,7 @@ class Streamer:
         """Each stream's `draw_count` when napari was last asked to draw it again."""
         self._has_contrast: weakref.WeakSet[LayerStream] = weakref.WeakSet()
         self._after_move, self._after_frame = _timer(self._look_ahead, 0), _timer(rest.end, 0)
-        self._when_idle = _timer(self._warm_up, 400)
+        self._when_idle, self._at_rest = _timer(self._warm_up, 400), _timer(collect_if_soon_due, REST_MILLISECONDS)
         self._poll, self._later = _timer(self._check, 10, repeats=True), _timer(self._follow_up, 100, repeats=True)
 
         dims, camera = viewer.dims.events, viewer.scene.camera.events
@@ -154,7 +155,7 @@ class Streamer:
             _owners.pop(stream, None)
         if (viewer := self._viewer()) and not any(streamed_layers(viewer)):  # as when the viewer closes
             self._stop_waiting()
-            for timer in (self._after_move, self._after_frame, self._when_idle, self._poll, self._later):
+            for timer in (self._after_move, self._after_frame, self._when_idle, self._at_rest, self._poll, self._later):
                 timer.stop()
             self._lookahead.close()
             self._report()
@@ -186,6 +187,7 @@ class Streamer:
         if not self.is_secondary:
             self._lookahead.fetch_ahead()
             self._later.start()
+            self._at_rest.start()
         self._on_slice()
 
     def _follow_up(self) -> None:
@@ -205,8 +207,7 @@ class Streamer:
         self._keep_checking()
 
     def _warm_up(self) -> None:
-        if any(self._visible()):
-            self._status.warm_up(_LOADING)
+        self._status.warm_up(_LOADING)
 
     def _keep_checking(self) -> None:
         if not self._poll.isActive():
