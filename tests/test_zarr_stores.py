@@ -13,6 +13,7 @@ import pytest
 import stores
 import zarr
 from zarr.buffer import cpu
+from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, MemoryStore, ObjectStore, WrapperStore, ZipStore
 
 import napari_ome_regions as omr
@@ -46,11 +47,23 @@ def in_icechunk(folder, **layout):
     return repository.readonly_session("main").store
 
 
+_fsspec_stores = []
+
+
+@pytest.fixture(autouse=True)
+def _close_sessions():
+    """Neither zarr nor fsspec closes those of an asynchronous file system."""
+    yield
+    while _fsspec_stores:
+        sync(sync(_fsspec_stores.pop().fs.set_session()).close())
+
+
 def over_http(kind, server):
     url = f"{server.url}/a.zarr"
     if kind == "fsspec":
         options = {"params": {"token": SECRET}, "skip_instance_cache": True}
-        return FsspecStore.from_url(url, storage_options=options, read_only=True)
+        _fsspec_stores.append(FsspecStore.from_url(url, storage_options=options, read_only=True))
+        return _fsspec_stores[-1]
     options = {"client_options": {"allow_http": True}, "retry_config": {"max_retries": 0}}
     return ObjectStore(obstore.store.HTTPStore.from_url(f"{url}?token={SECRET}", **options), read_only=True)
 

@@ -32,10 +32,10 @@ class _Fetcher:
         self._pending: dict[tuple[str, Index], Pending] = {}
         self._lanes: dict[Hashable, Lane] = {}
         self._loop = event_loop()
+        rest.awaited = 0  # in a forked child, which waits for none of its parent's chunks
 
     def give_way(self) -> None:
-        lanes = list(self._lanes.values())
-        if not any(lane.awaited for lane in lanes):
+        if not rest.awaited:
             self.pause()
 
     def pause(self) -> None:
@@ -65,7 +65,7 @@ class _Fetcher:
                 claim.waiting[index] = pending
                 claim.queue.append(pending)
             if claim.urgency < Urgency.BULK:
-                lane.awaited += len(claim.waiting)
+                self._await(lane, len(claim.waiting))
             if claim.waiting:
                 lane.queue(claim)
             else:
@@ -87,9 +87,13 @@ class _Fetcher:
                 self._drop_unwanted(lane)
         self._loop.call_soon_threadsafe(self._pump, lane)
 
+    def _await(self, lane: Lane, count: int) -> None:
+        lane.awaited += count
+        rest.awaited += count
+
     def _tick_off(self, lane: Lane, claim: Claim, index: Index) -> None:
         if claim.waiting.pop(index, None) and claim.urgency < Urgency.BULK:
-            lane.awaited -= 1
+            self._await(lane, -1)
         if not claim.waiting:
             lane.forget(claim)
             claim.done.set()

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from napari_ome_regions.storage.loop import THREADS
+from napari_ome_regions.storage.rest import rest
 from napari_ome_regions.storage.stores.disk.folder import Folder
 from napari_ome_regions.storage.stores.disk.pieces import Change, Drop, Keep, Piece
 from napari_ome_regions.storage.stores.store import Part
@@ -23,8 +24,8 @@ T = TypeVar("T")
 
 PATIENCE_SECONDS = 5.0
 """A disk that answers nothing for this long is left alone until it does."""
-_GATHER_SECONDS, _GATHERINGS = 0.1, 10
-_BATCH_BYTES = 2**25
+_GATHER_SECONDS, _PUT_OFF_SECONDS = 0.05, 1
+_BATCH_BYTES, _BATCH_CHANGES = 2**24, 200
 _UNWRITTEN_BYTES = 2**27
 """With this much waiting for a slow disk, more is not kept. It is memory beyond the limit for decoded chunks."""
 _EXIT_SECONDS = 5
@@ -59,6 +60,7 @@ class DiskCache:
         self._changes: deque[Change] = deque()
         self._unwritten: dict[bytes, list[Change]] = {}
         self._unwritten_bytes = 0
+        self._queued_since = 0.0
         self._writer: threading.Thread | None = None
 
     def expect(self, names: Iterable[bytes]) -> None:
@@ -139,6 +141,8 @@ class DiskCache:
             self._expected.pop(_name(change), None)
             if self._unwritten_bytes > _UNWRITTEN_BYTES and not isinstance(change, Drop):
                 return
+            if not self._changes:
+                self._queued_since = time.monotonic()
             self._changes.append(change)
             self._unwritten.setdefault(_name(change), []).append(change)
             self._unwritten_bytes += _weight(change)
@@ -168,20 +172,23 @@ class DiskCache:
 
     def _next_batch(self) -> list[Change]:
         # A transaction costs as much as several chunks, and a view that is still arriving needs the CPU.
-        for _ in range(_GATHERINGS):
-            if not 0 < (before := self._unwritten_bytes) < _BATCH_BYTES:
-                break
+        if 0 < len(self._changes) < _BATCH_CHANGES and self._unwritten_bytes < _BATCH_BYTES:
             time.sleep(_GATHER_SECONDS)
-            if self._unwritten_bytes == before:
-                break
-        batch, size = [], 0
+        while self._can_be_put_off():
+            time.sleep(_GATHER_SECONDS)
+        batch: list[Change] = []
+        size = 0
         with self._lock:
-            while self._changes and size < _BATCH_BYTES:
+            while self._changes and size < _BATCH_BYTES and len(batch) < _BATCH_CHANGES:
                 batch.append(self._changes.popleft())
                 size += _weight(batch[-1])
             if not batch:
                 self._writer = None
         return batch
+
+    def _can_be_put_off(self) -> bool:
+        is_recent = time.monotonic() - self._queued_since < _PUT_OFF_SECONDS
+        return bool(rest.awaited) and is_recent and 0 < self._unwritten_bytes < _UNWRITTEN_BYTES / 2
 
 
 def _name(change: Change) -> bytes:
