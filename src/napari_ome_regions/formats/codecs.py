@@ -69,7 +69,8 @@ class Codec:
         """All that the start of a stream gives, which may not be more than `limit` bytes."""
         try:
             if self.name == "zstd" and limit <= 2**27 and (start := closed_start(data)):
-                return _unzstd(*start, limit)
+                frame, blocks = start
+                return _unzstd(frame, min(limit, blocks * BLOCK_BYTES))
             return self._inflate(data, limit, is_whole=False)
         except Exception as error:
             raise self._failure(error) from None
@@ -94,10 +95,7 @@ class Codec:
         limit = size if exact else 8 * size + 2**16
         try:
             if self.name == "zstd" and stated_bytes(data) == limit:  # the usual case, without a second copy
-                from numcodecs import zstd
-
-                zstd.decompress(data, out := np.empty(limit, np.uint8))
-                return out.data
+                return _unzstd(data, limit)
             if self.name in _STREAMS:
                 return self._inflate(data, limit)
             if self.name in _FRAMED:
@@ -144,12 +142,12 @@ class Codec:
         return out.data
 
 
-def _unzstd(frame: bytearray, blocks: int, limit: int) -> Bytes:
+def _unzstd(frames: Bytes | bytearray, limit: int) -> Bytes:
     """In one go, which takes a third of a stream's time. numcodecs would need to know the exact size."""
     from imagecodecs import zstd_decode
 
-    out = np.empty(min(limit, blocks * BLOCK_BYTES), np.uint8)
-    size = len(zstd_decode(frame, out=out.data))
+    out = np.empty(limit, np.uint8)
+    size = len(zstd_decode(frames, out=out.data))
     return out.data if size == len(out) else out[:size].tobytes()
 
 
