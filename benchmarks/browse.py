@@ -65,8 +65,13 @@ def run(options):
         viewer.dims.order = (2, 0, 1)
     sliced, across = viewer.dims.order[-3], viewer.dims.order[-1 - options.rolled]
     voxel = np.array(layer.level_shapes[0]) // 2
+
+    def third_into_a_chunk(share):
+        side = volumes[0].chunk[sliced - len(voxel)]
+        return int(layer.level_shapes[0][sliced] * share) // side * side + side // 3
+
     window.pause(1)
-    voxel[sliced] = int(layer.level_shapes[0][sliced] * 0.85) // 64 * 64 + 21
+    voxel[sliced] = third_into_a_chunk(0.85)
     times["jump and zoom"] = window.timed(lambda: window.move(layer, voxel, zoom=True), draw=True)
     window.pause(2)
     before = totals(options.base) if "://" in options.base else None
@@ -80,8 +85,8 @@ def run(options):
         seen.update(tuple(np.add(index, corners[0])) for index in np.ndindex(*(corners[1] - corners[0] + 1)))
         return elapsed
 
-    for share in (0.7, 0.1, 0.3):  # each lands a third of the way into a chunk
-        voxel[sliced] = int(layer.level_shapes[0][sliced] * share) // 64 * 64 + 21
+    for share in (0.7, 0.1, 0.3):
+        voxel[sliced] = third_into_a_chunk(share)
         jumps.append(step(draw=False))
         window.pause(1)
     times["jump"] = statistics.median(jumps)
