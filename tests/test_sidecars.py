@@ -81,10 +81,9 @@ def test_a_time_series(tmp_path, told_by):
 
 def test_a_layers_look_and_what_is_not_supported(tmp_path):
     view = {"color": [255, 0, 0], "intensityRange": [5, 90], "isInverted": True}
-    path = written.webknossos(tmp_path / "wk", defaultViewConfiguration=view, coordinateTransformations=[{}])
+    path = written.webknossos(tmp_path / "wk", defaultViewConfiguration=view)
     image = omr.open_pyramid(path)
     assert [(c.colour, c.window, c.inverted) for c in image.channels] == [((255, 0, 0, 255), (5, 90), True)]
-    assert codes(image) == ["transform-not-applied"]
     shutil.rmtree(path)
     (path / "1").mkdir(parents=True)
     stores.write_json(path.parent / PROPERTIES, written.webknossos_properties(dataFormat="wkw"))

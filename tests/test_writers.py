@@ -109,8 +109,6 @@ def test_paintera(tmp_path, container, kind):
     assert (pyramid.grid.scale, pyramid.grid.translation) == ((0.04, 0.005, 0.004), (0.08, 0, 0.4))
     assert pyramid.levels[1].translation == approx((0.08, 0.0025, 0.402))
     assert "paintera-merges" not in codes(pyramid)
-    array(cells / "fragment-segment-assignment", np.array([[1, 2], [300, 300]], "uint64"))
-    assert ("paintera-merges" in codes(omr.open_pyramid(cells))) == (kind == "label")
 
 
 @either_container

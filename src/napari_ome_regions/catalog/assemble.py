@@ -11,7 +11,7 @@ from napari_ome_regions.arrays.chunked import ChunkedVoxels, stored_voxels
 from napari_ome_regions.arrays.reading import ReadOptions
 from napari_ome_regions.arrays.voxels import SelectedVoxels
 from napari_ome_regions.arrays.whole_numbers import WholeNumbers
-from napari_ome_regions.catalog.surroundings import has_paintera_merges
+from napari_ome_regions.catalog.surroundings import paintera_merges
 from napari_ome_regions.catalog.tree import Node, Tree
 from napari_ome_regions.errors import SourceError
 from napari_ome_regions.formats import cellmap, display, groups, multisets, native
@@ -127,7 +127,8 @@ async def build_pyramid(
     attributes = node.attributes
     geometry = native.with_saved_rotation(native.with_mib_position(geometry, attributes, fields), attributes, fields)
     address = tree.store.address.at(node.path)
-    name = tree.name_of(posixpath.dirname(node.path) if "painteraData" in attributes else node.path)
+    above = posixpath.dirname(node.path)
+    name = tree.name_of(above if "painteraData" in attributes else node.path)
     levels = tuple(
         Level(array.name, level_grid, _voxels(tree, array), name)
         for array, level_grid in zip(arrays, geometry.grids, strict=True)
@@ -144,11 +145,8 @@ async def build_pyramid(
             fields.note("float-labels", "It is marked as labels, but holds floats, so it is shown as an image.")
     if is_labels:
         levels = tuple(level.of_labels(name) for level in levels)
-    if is_labels and "painteraData" in attributes and await has_paintera_merges(tree, node):
-        fields.note(
-            "paintera-merges",
-            "The ids are Paintera's fragments; its merges are not applied. Export the labels from it to have segments.",
-        )
+    if is_labels and "painteraData" in attributes and await paintera_merges(tree, above, node.flavour):
+        fields.note("paintera-merges", "The ids are Paintera's fragments. Open the group above to have its merges.")
     grid = geometry.grids[0]
     count = grid.shape[grid.axes.index("c")] if "c" in grid.axes else 1
     return Pyramid(

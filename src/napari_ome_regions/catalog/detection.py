@@ -12,6 +12,7 @@ from napari_ome_regions.catalog.drivers.known import DRIVERS
 from napari_ome_regions.catalog.drivers.levels import Levels
 from napari_ome_regions.catalog.tree import DOCUMENTS
 from napari_ome_regions.pyramids.pyramid import Pyramid
+from napari_ome_regions.pyramids.transforming import with_stated_transform
 
 
 @dataclass(frozen=True)
@@ -49,4 +50,5 @@ async def _is_of_another_flavour(place: Place) -> bool:
 
 async def inspect(place: Place) -> Contents:
     driver = await detect(place)
-    return Contents(*await asyncio.gather(driver.open(), driver.children()))
+    pyramid, children = await asyncio.gather(driver.open(), driver.children())
+    return Contents(pyramid and with_stated_transform(pyramid), children)

@@ -10,7 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from napari_ome_regions.arrays.reading import ReadOptions
+from napari_ome_regions.catalog.drivers.paintera import fragments_under
 from napari_ome_regions.catalog.files.sections import without_pattern
+from napari_ome_regions.catalog.links.placing import voxels_apart
 from napari_ome_regions.catalog.opening import Opening, open_container
 from napari_ome_regions.catalog.replay import Replay
 from napari_ome_regions.catalog.sources import Options
@@ -23,6 +25,7 @@ from napari_ome_regions.overlay.voxels import blank_labels, with_edits
 from napari_ome_regions.pyramids.placement import lies_on, placed_on
 from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.pyramids.recipe import FitToImage, Recipe
+from napari_ome_regions.pyramids.transforming import place_of, without_stated_transform
 from napari_ome_regions.storage.loop import Cancel
 from napari_ome_regions.text import format_shape
 
@@ -62,8 +65,20 @@ def _image(header: Header, options: Options, cancel: Cancel) -> Pyramid | None:
     for recipe in findable(header.source) if header.source else ():
         container = open_container(recipe.source.address or "", storage_options=options, cancel=cancel)
         labels = container.open(cancel=cancel)
-        return container.image_for(labels, cancel) if labels.is_labels else None
+        image = container.image_for(labels, cancel) if labels.is_labels else None
+        return image if image is None or as_begun(labels, header) is labels else without_stated_transform(image)
     return None
+
+
+def as_begun(pyramid: Pyramid, header: Header) -> Pyramid:
+    """`pyramid` without Paintera's merges, or the transform that its files state, if the edits were begun so."""
+    was = header.source and header.source.recipe.source.address
+    if was and was.name == "data" and pyramid.address != was:
+        pyramid = fragments_under(pyramid) or pyramid
+    own = without_stated_transform(pyramid)
+    begun = place_of(blank_labels(header))
+    is_own = own is not pyramid and any(voxels_apart(own.crop(None, n), begun) <= SNAP for n in range(len(own.levels)))
+    return own if is_own else pyramid
 
 
 def findable(reference: Reference) -> list[Recipe]:

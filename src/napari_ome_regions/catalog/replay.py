@@ -19,12 +19,14 @@ from napari_ome_regions.pyramids.recipe import (
     FitToImage,
     Loaded,
     Move,
+    NameAxes,
     OnGridsOf,
     Recipe,
     Step,
     TakeChannel,
     WithVoxelSize,
 )
+from napari_ome_regions.pyramids.transforming import without_stated_transform
 from napari_ome_regions.regions.pairing import on_grids_of
 from napari_ome_regions.regions.plan import load, plan_crop
 from napari_ome_regions.storage.address import Address
@@ -77,6 +79,9 @@ class Replay:
         address, first = recipe.source.address, recipe.steps[:2]
         assert address
         pyramid = self._sources[address].result()
+        if pyramid.conventions.transform:  # its steps are the first of every recipe that was made with it
+            is_wanted = recipe.steps[: len(pyramid.recipe.steps)] == pyramid.recipe.steps
+            return pyramid if is_wanted else without_stated_transform(pyramid)
         kind = first[0].kind if first and isinstance(first[0], AsKind) else None
         given = first[1:] if kind else first[:1]
         size = given[0].size if given and isinstance(given[0], WithVoxelSize) else None
@@ -109,6 +114,8 @@ class Replay:
                 return pyramid.with_voxel_size(size)
             case Move():
                 return moved(pyramid, step)
+            case NameAxes(names):
+                return pyramid.with_space_names(names)
             case TakeChannel(number):
                 check_channel(pyramid, number)
                 return pyramid.channel(number)

@@ -18,6 +18,7 @@ from napari_ome_regions.formats.places import Place, Plane
 from napari_ome_regions.geometry.region import SPACE
 from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.pyramids.recipe import TakeChannel
+from napari_ome_regions.pyramids.transforming import place_of
 from napari_ome_regions.storage.loop import Cancel
 
 _CHANNEL = "c'"
@@ -60,7 +61,7 @@ def link_to(
         elif layer.pyramid.has_units != has_units:
             left_out.append(f"{layer.name} is left out, as it has no voxel size and other layers do.")
         else:
-            is_moved = not placing.lies_at(source.stored, placing.place_of(layer.pyramid), has_units=has_units)
+            is_moved = not placing.lies_at(source.stored, place_of(layer.pyramid), has_units=has_units)
             if source.for_neuroglancer:
                 theirs.append(_link_layer(layer, source.stored, source.for_neuroglancer, is_moved=is_moved))
                 others = _first_steps(source.stored.grid.axes, source.for_neuroglancer.array) | others
@@ -111,7 +112,7 @@ def _contrast(layer: SharedLayer, dtype: np.dtype[np.generic]) -> tuple[float, f
 def _transform(pyramid: Pyramid, axes: Sequence[str], array: ModelArray, *, is_moved: bool) -> LinkTransform | None:
     """What puts an array with these axes where `pyramid` lies, or None if it is there without one."""
     space, level = array.space, array.level
-    place, unit = placing.place_of(pyramid), "m" if pyramid.has_units else ""
+    place, unit = place_of(pyramid), "m" if pyramid.has_units else ""
     inputs, outputs = list(space.dimensions), list(space.dimensions)
     matrix = np.eye(len(axes), len(axes) + 1)
     slots = {i: SPACE.index(axis) for i, axis in enumerate(axes) if axis in SPACE}

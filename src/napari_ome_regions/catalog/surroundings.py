@@ -13,6 +13,7 @@ from napari_ome_regions.errors import AccessDeniedError, MetadataError, TooLarge
 from napari_ome_regions.formats import bdv
 from napari_ome_regions.formats.fields import MAX_DOCUMENT_BYTES, Attributes, Fields, as_list
 from napari_ome_regions.formats.geometry import PyramidGeometry, Shape, level_factors
+from napari_ome_regions.formats.layout import Flavour
 from napari_ome_regions.formats.n5_viewer import stated_factors
 from napari_ome_regions.storage.address import join
 from napari_ome_regions.storage.loop import gather, on_own_thread
@@ -50,11 +51,11 @@ def is_channel_group(node: Node) -> bool:
     return _CHANNEL.fullmatch(posixpath.basename(node.path)) is not None
 
 
-async def has_paintera_merges(tree: Tree, node: Node) -> bool:
+async def paintera_merges(tree: Tree, group: str, flavour: Flavour | None) -> Node | None:
     """Paintera keeps the merges of a proofreader in a table beside the labels, which stay as they were."""
-    table = await tree.node(join(posixpath.dirname(node.path), "fragment-segment-assignment"), node.flavour)
+    table = await tree.node(join(group, "fragment-segment-assignment"), flavour)
     shape = as_list((table.array or {}).get("dimensions") or (table.array or {}).get("shape"))
-    return bool(shape) and all(shape)
+    return table if shape and all(shape) else None
 
 
 async def bdv_geometry(

@@ -15,7 +15,7 @@ import locket  # type: ignore[import-untyped]
 import numpy as np
 from numpy.typing import DTypeLike
 
-from napari_ome_regions.catalog.edited import checked, findable
+from napari_ome_regions.catalog.edited import as_begun, checked, findable
 from napari_ome_regions.edits.session import Edits
 from napari_ome_regions.errors import EditError, TargetExistsError
 from napari_ome_regions.export.target import check_target, source_paths, staged
@@ -46,6 +46,7 @@ def edit(labels: Pyramid, folder: Folder, *, dtype: DTypeLike | None = None) -> 
     path = _made(folder, labels, lambda: _header_over(labels, dtype))
     with _locked(path) as unlock:
         header = read_header(path)
+        labels = as_begun(labels, header)
         _check_same_source(labels, header, path)
         labels = checked(labels, header, path)
         return _opened(path, replace(header, source=_reference(labels) or header.source), labels, unlock)
@@ -53,14 +54,13 @@ def edit(labels: Pyramid, folder: Folder, *, dtype: DTypeLike | None = None) -> 
 
 def annotate(image: Pyramid, folder: Folder, level: int | str = 0, *, dtype: DTypeLike = np.uint32) -> Edits:
     """Draw new labels on the grid of one level of `image`. Creates the folder, or goes on with it."""
-    axes = tuple(axis for axis in image.axes if axis.kind != "channel")
-    grids = [item.grid.pick([axis.name for axis in axes]) for item in image.levels[image.level_number(level) :]]
-    fresh = replace(blank_header(image, grids, Path(folder).stem, dtype), axes=axes, image=_reference(image))
+    fresh = _header_on(image, level, Path(folder).stem, dtype)
     path = _made(folder, image, lambda: fresh)
     with _locked(path) as unlock:
         header = read_header(path)
         if header.source_dtype is not None:
             raise EditError(f"{path} holds corrections of {header.name}, not new labels. Choose another folder.")
+        fresh = _header_on(as_begun(image, header), level, fresh.name, dtype)
         checked(blank_labels(fresh), replace(header, source_dtype=np.dtype(np.uint8)), path)
         return _opened(path, replace(header, image=fresh.image or header.image), blank_labels(header), unlock)
 
@@ -141,6 +141,12 @@ def _header_over(labels: Pyramid, dtype: DTypeLike | None) -> Header:
         source_dtype=labels.dtype,
         source=_reference(labels),
     )
+
+
+def _header_on(image: Pyramid, level: int | str, name: str, dtype: DTypeLike) -> Header:
+    axes = tuple(axis for axis in image.axes if axis.kind != "channel")
+    grids = [item.grid.pick([axis.name for axis in axes]) for item in image.levels[image.level_number(level) :]]
+    return replace(blank_header(image, grids, name, dtype), axes=axes, image=_reference(image))
 
 
 def _reference(pyramid: Pyramid) -> Reference | None:

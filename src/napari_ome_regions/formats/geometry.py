@@ -37,6 +37,8 @@ class Conventions:
     """How many µm the file's own unit is, per space axis."""
     rounded: Grid | None = None
     """The whole-nanometre grid that funlib tools see, where level 0 is one of our exports for them."""
+    transform: Matrix | None = None
+    """What its writer's viewer applies to (z, y, x) in µm, after the place that the arrays have by themselves."""
 
 
 @dataclass(frozen=True)

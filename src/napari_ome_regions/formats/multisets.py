@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 MAX_BLOCK_BYTES = 2**28
 """Nothing but this bounds a block: at a coarse level, a voxel may list thousands of ids."""
 
-_MAX_ID = 2**64 - 4
+MAX_ID = 2**64 - 4
 """Those above it stand for transparent, invalid and outside."""
 
 
@@ -26,7 +26,7 @@ def commonest_ids(data: bytes | memoryview, voxels: int) -> NDArray[np.uint64]:
     else:
         offsets, start = np.frombuffer(data, ">u4", voxels, 4).astype(np.intp), 4 + 4 * voxels
         ids = _from_lists(np.frombuffer(data, "<u4", (len(data) - start) // 4, start), offsets)
-    ids[ids > _MAX_ID] = 0
+    ids[ids > MAX_ID] = 0
     return ids
 
 

@@ -10,6 +10,8 @@ from napari_ome_regions.formats.fields import Attributes, Fields, as_list, optio
 from napari_ome_regions.formats.geometry import PyramidGeometry, level_factors, make_geometry
 from napari_ome_regions.formats.layout import ArrayLayout
 from napari_ome_regions.formats.ordering import runs_backwards
+from napari_ome_regions.formats.stated_transforms import affine_from_rows, note_unapplied, with_transform
+from napari_ome_regions.formats.transforms import Transform, UnusableTransformError
 from napari_ome_regions.geometry.grid import centre_from_edge
 
 _SIZE_KEYS = "pixelResolution", "resolution", "res", "voxel_size"
@@ -28,7 +30,7 @@ def lists_x_first(
     numbers = [[optional_number(item) or 1 for item in level] or [1] * len(layouts[0].shape) for level in factors]
     backwards = runs_backwards(numbers, [layout.shape for layout in layouts])
     if not top.get("resolution"):
-        return "pixelResolution" in top or (any(factors) and backwards is not False)
+        return "pixelResolution" in top or "affineTransform" in top or (any(factors) and backwards is not False)
     if "painteraData" in group:
         return True
     if "resolution" in group and (backwards is not None or group.get("multiScale")):
@@ -88,10 +90,28 @@ def n5_viewer_geometry(
             edges = (centre_from_edge(at, -s) for at, s in zip(origin, averaged, strict=True))
             offset = list(map(centre_from_edge, edges, scale))
         placements.append((scale, offset))
-    if top.get("affineTransform"):
-        fields.note("transform-not-applied", "`affineTransform` is not applied. The image is in its own coordinates.")
     unit = fields.get(top, "pixelResolution", "unit") or top.get("units") or top.get("unit")
     names = as_list(top.get("axes"))[::-1] or axis_names(top, layouts[0], fields)
     axes = named_axes(names, unit[::-1] if isinstance(unit, list) else unit, layouts[0], fields)
     geometry = make_geometry(axes, shapes, placements, fields)
+    if top.get("affineTransform"):
+        try:
+            geometry = with_transform(geometry, _affine(group, arrays, min(map(abs, base[-3:]))))
+        except UnusableTransformError as reason:
+            note_unapplied("affineTransform", reason, fields)
     return geometry if stated else replace(geometry, anchor="missing")
+
+
+def _affine(group: Attributes, arrays: Sequence[Attributes], smallest_side: float) -> Transform:
+    """On a level, it counts in the unit of `pixelResolution`.
+
+    Only the first N5 Viewer read it from a group, and its world counted in the smallest side of a voxel.
+    """
+    stated = [attributes["affineTransform"] for attributes in arrays if attributes.get("affineTransform")]
+    if any(value != stated[0] for value in stated):
+        raise UnusableTransformError("differs from level to level")
+    if stated:
+        return affine_from_rows(stated[0])
+    affine = affine_from_rows(group.get("affineTransform"))
+    affine[:3, 3] = [shift * smallest_side for shift in affine[:3, 3].tolist()]
+    return affine

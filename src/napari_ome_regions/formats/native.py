@@ -15,6 +15,7 @@ from napari_ome_regions.formats.geometry import PyramidGeometry, StoredAxis, mak
 from napari_ome_regions.formats.imagej import imagej_geometry, is_imagej
 from napari_ome_regions.formats.layout import ArrayLayout
 from napari_ome_regions.formats.n5_viewer import lists_x_first, n5_viewer_geometry
+from napari_ome_regions.formats.stated_transforms import note_unapplied
 from napari_ome_regions.geometry import units
 from napari_ome_regions.geometry.grid import Grid, centre_from_edge
 from napari_ome_regions.geometry.region import SPACE
@@ -29,6 +30,9 @@ def native_geometry(
     if isinstance(fields.get(arrays[0], "transform", "scale"), list):
         return _cosem(arrays, layouts, fields)
     top = {**group, **arrays[0]}
+    for key in ("transform", "spatialTransform"):
+        if top.get(key) and isinstance(top[key], list | dict):
+            note_unapplied(key, "is of a kind that is not read", fields)
     has_size = _voxel_size(top) is not None or "pixelResolution" in top
     if not has_size and is_imagej(top):
         return imagej_geometry(top, [layout.shape for layout in layouts], fields)
@@ -36,6 +40,8 @@ def native_geometry(
         return _ilastik(tagged, layouts, fields)
     if lists_x_first(group, arrays, layouts, fields):
         return n5_viewer_geometry(group, arrays, layouts, fields)
+    if top.get("affineTransform"):
+        note_unapplied("affineTransform", "is N5 Viewer's, but the other attributes are not", fields)
     if _voxel_size(top) is not None:
         geometry = _funlib(group, arrays, layouts, fields)
         return _with_exact_geometry(geometry, arrays[0], fields) if len(layouts) == 1 else geometry

@@ -6,14 +6,19 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from napari_ome_regions.formats.display import Channel, colour_of
 from napari_ome_regions.formats.fields import Attributes, Fields, as_list, optional_number, shown
 from napari_ome_regions.formats.geometry import PyramidGeometry, StoredAxis, make_geometry
 from napari_ome_regions.formats.layout import ArrayLayout
 from napari_ome_regions.formats.multiscales import MAX_LEVELS
+from napari_ome_regions.formats.stated_transforms import affine_from_rows, note_unapplied, with_transform
+from napari_ome_regions.formats.transforms import Transform, UnusableTransformError
 from napari_ome_regions.geometry.grid import centre_from_edge
 
 PROPERTIES = "datasource-properties.json"
+MAPPING_FOLDERS = "agglomerates", "mappings"
 MAG_NAME = re.compile(r"[1-9][0-9]*(-[1-9][0-9]*-[1-9][0-9]*)?")
 
 
@@ -43,6 +48,9 @@ class Layer:
     """The voxels at mag 1 that hold data. Arrays begin at voxel 0, and are padded to whole shards."""
     axis_order: Mapping[str, int]
     channel: Channel | None
+    transformations: Sequence[object]
+    mappings: Sequence[str]
+    """The names of tables that merge ids, of which the viewer may switch one on."""
 
 
 def are_mags(names: Collection[str]) -> bool:
@@ -87,8 +95,6 @@ def parse_layer(document: Attributes, name: str, fields: Fields) -> Layer | None
         indexes[axis_name] = fields.get(axis, "index")
         if len(bounds := fields.whole_numbers(fields.get(axis, "bounds") or [], "bounds")) == 2:
             box[axis_name] = range(*bounds)
-    if fields.get(layer, "coordinateTransformations"):
-        fields.note("transform-not-applied", "The layer's transformation is not applied. It is in its own coordinates.")
     return Layer(
         (fields.text(layer, "category") or "").strip().lower() == "segmentation",
         tuple(sorted(mags, key=lambda mag: sum(mag.factors.values()))),
@@ -97,7 +103,19 @@ def parse_layer(document: Attributes, name: str, fields: Fields) -> Layer | None
         box,
         dict(zip(indexes, fields.whole_numbers(list(indexes.values()), "axisOrder"), strict=True)),
         _channel(fields.get(layer, "defaultViewConfiguration"), fields),
+        as_list(fields.get(layer, "coordinateTransformations")),
+        _mappings(layer, fields),
     )
+
+
+def _mappings(layer: Attributes, fields: Fields) -> list[str]:
+    agglomerates = fields.objects(fields.get(layer, "attachments", "agglomerates"))
+    names = [
+        fields.text(layer, "defaultViewConfiguration", "mapping", "name"),
+        *(fields.text(item, "name") for item in agglomerates),
+        *as_list(fields.get(layer, "mappings")),
+    ]
+    return list(dict.fromkeys(name for name in names if name and isinstance(name, str)))
 
 
 def _xyz(value: object, field: str, least: int, fields: Fields) -> dict[str, int]:
@@ -157,7 +175,25 @@ def layer_geometry(
         scale = [size * mag.factors.get(name, 1) for size, name in zip(base, names, strict=True)]
         placements.append((scale, [centre_from_edge(-size / 2, own) for size, own in zip(base, scale, strict=True)]))
     axes = [StoredAxis(name, unit=layer.unit if name in layer.voxel_size else None) for name in names]
-    return make_geometry(axes, [layout.shape for layout in layouts], placements, fields)
+    geometry = make_geometry(axes, [layout.shape for layout in layouts], placements, fields)
+    try:
+        return with_transform(geometry, _affine(layer, fields)) if layer.transformations else geometry
+    except UnusableTransformError as reason:
+        note_unapplied("coordinateTransformations", reason, fields)
+        return geometry
+
+
+def _affine(layer: Layer, fields: Fields) -> Transform:
+    """In the layer's unit. Its transformations are applied in turn, and count in voxels from the first one's corner."""
+    sizes = [layer.voxel_size[axis] or 1.0 for axis in "xyz"]
+    to_world, affine = np.diag([*sizes, 1.0]), np.eye(4)
+    to_world[:3, 3] = [centre_from_edge(0, -size) for size in sizes]
+    with np.errstate(all="ignore"):
+        for step in layer.transformations:
+            if (kind := fields.text(step, "type")) != "affine":
+                raise UnusableTransformError(f"has a step of the type {shown(kind)}")
+            affine = affine_from_rows(fields.get(step, "matrix")) @ affine
+        return np.asarray(to_world @ affine @ np.linalg.inv(to_world))
 
 
 def data_ranges(layer: Layer, mag: Mag, layout: ArrayLayout, fields: Fields) -> list[range]:

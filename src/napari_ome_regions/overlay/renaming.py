@@ -20,6 +20,29 @@ from napari_ome_regions.overlay.pieces import runs_of
 
 
 @dataclass(frozen=True, eq=False)
+class IdTable:
+    """Ids, sorted, and what each becomes. Of several rows for one id, the first counts."""
+
+    old: Block
+    new: Block
+
+    def of(self, ids: Block) -> Block:
+        if not len(self.old):
+            return ids
+        rows = np.minimum(np.searchsorted(self.old, ids), len(self.old) - 1)
+        return np.where(self.old[rows] == ids, self.new[rows], ids)
+
+    def applied_to(self, block: Block, dtype: np.dtype[Any]) -> Block:
+        """`block` may be used up."""
+        if len(self.old) and block.size:
+            values, lengths = runs_of(block.reshape(-1))
+            values = values.astype(self.old.dtype)
+            if ((renamed := self.of(values)) != values).any():
+                return np.repeat(renamed.astype(dtype), lengths).reshape(block.shape)
+        return block.astype(dtype, copy=False)
+
+
+@dataclass(frozen=True, eq=False)
 class Renaming:
     """A row for each id that an action took away, in the order of the actions."""
 
@@ -61,23 +84,13 @@ class Renaming:
 
     def of(self, ids: Block, since: NDArray[np.intp] | None = None) -> Block:
         """What has become of ids that the actions with the numbers `since` painted, or else that the source has."""
-        if not len(self.old):
-            return ids
         old, keys, finals = self._sorted
-        rows = np.searchsorted(old, ids)
-        if since is not None:
-            rows = np.searchsorted(keys, rows << 32 | since)
-        rows = np.minimum(rows, len(old) - 1)
-        is_renamed = old[rows] == ids
-        if since is not None:
-            is_renamed &= keys[rows] & (2**32 - 1) > since
-        return np.where(is_renamed, finals[rows], ids)
+        if since is None or not len(old):
+            return IdTable(old, finals).of(ids)
+        rows = np.minimum(np.searchsorted(keys, np.searchsorted(old, ids) << 32 | since), len(old) - 1)
+        return np.where((old[rows] == ids) & (keys[rows] & (2**32 - 1) > since), finals[rows], ids)
 
     def applied_to(self, block: Block, dtype: np.dtype[Any]) -> Block:
         """Voxels of the source. `block` may be used up."""
-        if len(self.old) and block.size:
-            values, lengths = runs_of(block.reshape(-1))
-            values = values.astype(self.old.dtype)
-            if ((renamed := self.of(values)) != values).any():
-                return np.repeat(renamed.astype(dtype), lengths).reshape(block.shape)
-        return block.astype(dtype, copy=False)
+        old, _, finals = self._sorted
+        return IdTable(old, finals).applied_to(block, dtype)

@@ -26,6 +26,7 @@ from napari_ome_regions.pyramids.recipe import (
     Kind,
     Loaded,
     Move,
+    NameAxes,
     Recipe,
     Step,
     TakeChannel,
@@ -179,6 +180,16 @@ class Pyramid:
         new = replace(old, scale=tuple(map(float, scale)), translation=tuple(map(float, translation)))
         moved = self.with_grids([level.grid.mapped(old, new) for level in self.levels])
         return moved.after(Move(new.scale, new.translation, affine), affine=affine)
+
+    def with_space_names(self, names: Sequence[str]) -> Pyramid:
+        """The same arrays, whose space axes have these names, in the order in which they are stored."""
+        own = [axis for axis in self.grid.axes if axis in self.grid.space]
+        if sorted(names) != sorted(own):
+            raise RegionError(f"{self.name} has the space axes {', '.join(own)}, which can only swap their names.")
+        new = dict(zip(own, names, strict=True))
+        axes = tuple(replace(axis, name=new.get(axis.name, axis.name)) for axis in self.axes)
+        grids = [replace(level.grid, axes=tuple(axis.name for axis in axes)) for level in self.levels]
+        return self.with_grids(grids).after(NameAxes(tuple(names)), axes=axes)
 
     def with_data(self, block: Any) -> Pyramid:
         """A pyramid like this one with a single level, which is in memory."""

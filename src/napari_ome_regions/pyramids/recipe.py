@@ -51,6 +51,14 @@ class Move:
 
 
 @dataclass(frozen=True)
+class NameAxes:
+    """The space axes swapped their names, as in a quarter turn."""
+
+    names: tuple[str, ...]
+    """Of the space axes, in the order in which they are stored."""
+
+
+@dataclass(frozen=True)
 class TakeChannel:
     number: int
 
@@ -82,7 +90,7 @@ class Replaced:
     """What holds them now."""
 
 
-Step = AsKind | WithVoxelSize | FitToImage | Move | TakeChannel | Crop | OnGridsOf | Loaded | Replaced
+Step = AsKind | WithVoxelSize | FitToImage | Move | NameAxes | TakeChannel | Crop | OnGridsOf | Loaded | Replaced
 S = TypeVar("S", bound=Step)
 
 

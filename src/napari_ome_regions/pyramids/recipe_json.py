@@ -17,6 +17,7 @@ from napari_ome_regions.pyramids.recipe import (
     FitToImage,
     Loaded,
     Move,
+    NameAxes,
     OnGridsOf,
     Recipe,
     Source,
@@ -35,6 +36,7 @@ _STEP_KEYS = {
     "voxel_size": ("size",),
     "fit_to_image": (),
     "move": ("voxel_size", "origin", "affine"),
+    "name_axes": ("names",),
     "channel": ("number",),
     "crop": ("region", "level"),
     "on_grid_of": ("source", "steps"),
@@ -84,6 +86,8 @@ def _step_fields(step: Step, folder: Path | None) -> dict[str, Any]:
             return {"do": "fit_to_image"}
         case Move():
             return {"do": "move", **move_fields(step)}
+        case NameAxes(names):
+            return {"do": "name_axes", "names": "".join(names)}
         case TakeChannel(number):
             return {"do": "channel", "number": number}
         case Crop(region, level):
@@ -117,6 +121,8 @@ def _parse_step(entry: Entry, folder: Path) -> Step:
             return FitToImage()
         case "move":
             return parse_move(entry)
+        case "name_axes":
+            return NameAxes(tuple(entry.text("names")))
         case "channel":
             return TakeChannel(entry.integer("number"))
         case "crop":

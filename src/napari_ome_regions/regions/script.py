@@ -13,6 +13,7 @@ from napari_ome_regions.pyramids.recipe import (
     FitToImage,
     Loaded,
     Move,
+    NameAxes,
     OnGridsOf,
     Recipe,
     Replaced,
@@ -37,6 +38,8 @@ def _expression(pyramid: Pyramid, recipe: Recipe, whole_image: str | None = None
                 text += f".with_voxel_size({size!r})"
             case Move(scale, translation, affine):
                 text += f".moved({scale!r}, {translation!r}, {affine!r})"
+            case NameAxes(names):
+                text += f".with_space_names({names!r})"
             case FitToImage() if whole_image:
                 text = f"omr.plan_crop({whole_image}, labels=[{text}], labels_on_image_grid=False).parts[1]"
             case TakeChannel(number):

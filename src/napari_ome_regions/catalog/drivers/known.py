@@ -9,6 +9,7 @@ from napari_ome_regions.catalog.drivers.driver import Driver
 from napari_ome_regions.catalog.drivers.ground_truth import GroundTruth
 from napari_ome_regions.catalog.drivers.hdf5 import Hdf5
 from napari_ome_regions.catalog.drivers.multiscales import LaterMultiscale, Multiscale
+from napari_ome_regions.catalog.drivers.paintera import Paintera
 from napari_ome_regions.catalog.drivers.plates import Plate
 from napari_ome_regions.catalog.drivers.precomputed import Precomputed
 from napari_ome_regions.catalog.drivers.sections import Sections
@@ -26,6 +27,7 @@ DRIVERS: list[type[Driver]] = [
     Precomputed,  # the first to read a place's metadata, for buckets that deny absent keys
     Table,
     GroundTruth,
+    Paintera,
     Multiscale,
     BareArray,
     Plate,

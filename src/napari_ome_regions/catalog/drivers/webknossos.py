@@ -74,6 +74,11 @@ class Layer(Driver):
         self._fields.note("absent-level", f"The level {shown(mag.names[0])} is declared, but not stored.")
         return None
 
+    async def _mapping_folders(self) -> list[str]:
+        """Older datasets do not declare their mappings."""
+        listing = await self.tree.listing(self._node.path)
+        return [f"{name}/" for name in webknossos.MAPPING_FOLDERS if listing and name in listing.folders]
+
     async def open(self) -> Pyramid:
         layer, fields = self._layer, self._fields
         found = zip(layer.mags, await gather(map(self._array, layer.mags)), strict=True)
@@ -88,6 +93,12 @@ class Layer(Driver):
         cuts = [webknossos.data_ranges(layer, mag, array.layout, fields) for mag, array in stored]
         if not all(cuts[0]):
             fields.note("empty-box", "`boundingBox` holds no voxel of the arrays, which are shown whole.")
+        if layer.is_labels and (names := layer.mappings or await self._mapping_folders()):
+            fields.note(
+                "webknossos-mappings",
+                f"The ids are as stored; no mapping is applied ({shown(names)}). To have the merged ids, let "
+                "webKnossos write a layer with one applied.",
+            )
         pyramid = await build_pyramid(self.tree, self._node, arrays, geometry, fields, is_marked=layer.is_labels)
         if all(cuts[0]):
             levels = (level.select(cut) for level, cut in zip(pyramid.levels, cuts, strict=True) if all(cut))

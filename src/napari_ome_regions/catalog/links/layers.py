@@ -24,6 +24,7 @@ from napari_ome_regions.formats.places import Point, View
 from napari_ome_regions.geometry.region import SPACE
 from napari_ome_regions.pyramids.placement import choose_image, placed_on
 from napari_ome_regions.pyramids.pyramid import Pyramid
+from napari_ome_regions.pyramids.transforming import Place, place_of
 from napari_ome_regions.storage.address import Address, parse_address, unwrap
 from napari_ome_regions.storage.loop import Cancel, run
 from napari_ome_regions.storage.stores.access import Access
@@ -225,7 +226,7 @@ def _with_channels_joined(layers: Sequence[OpenLayer]) -> list[OpenLayer]:
 class _Reference:
     """How the link's coordinates become ours."""
 
-    to_world: placing.Place
+    to_world: Place
     link_has_units: bool
     has_units: bool
 
@@ -245,7 +246,7 @@ def _reference(view: LinkState, layers: Sequence[OpenLayer]) -> _Reference | Non
     pyramid, place = min(staying, key=lambda item: (item[0].is_labels, min(item[0].grid.scale) < 0))
     if placing.voxels_apart(pyramid, place) < placing.SAME_PLACE:
         return _Reference(np.eye(4), view.has_units, pyramid.has_units)
-    return _Reference(placing.place_of(pyramid) @ np.linalg.inv(place), view.has_units, pyramid.has_units)
+    return _Reference(place_of(pyramid) @ np.linalg.inv(place), view.has_units, pyramid.has_units)
 
 
 def _moved(item: OpenLayer, reference: _Reference | None) -> OpenLayer:

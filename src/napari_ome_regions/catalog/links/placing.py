@@ -1,24 +1,18 @@
-"""Whether a link leaves a layer where its store has it, and moving the layer where it does not.
-
-A place is a 4 × 4 matrix from the (z, y, x) of a voxel of level 0 to its centre in the world.
-"""
+"""Whether a link leaves a layer where its store has it, and moving the layer where it does not."""
 
 from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from napari_ome_regions.errors import MetadataError
 from napari_ome_regions.formats.neuroglancer.transforms import LinkTransform, ModelArray, land
 from napari_ome_regions.geometry.region import SPACE
 from napari_ome_regions.pyramids.pyramid import Pyramid
-
-Place = NDArray[np.float64]
+from napari_ome_regions.pyramids.transforming import Place, place_of, put_at, tidy
 
 SAME_PLACE = 0.01
 """Links hold rounded decimals, so places that differ by fewer voxels than this are one."""
@@ -32,14 +26,6 @@ class LinkPlace:
     has_units: bool
     stays: bool
     """Whether the link says nothing that the store does not."""
-
-
-def place_of(pyramid: Pyramid) -> Place:
-    place, grid = np.eye(4), pyramid.grid
-    for axis, i in grid.space.items():
-        slot = SPACE.index(axis)
-        place[slot, [slot, 3]] = grid.scale[i], grid.translation[i]
-    return np.array(pyramid.affine) @ place if pyramid.affine else place
 
 
 def voxels_apart(pyramid: Pyramid, place: Place) -> float:
@@ -90,22 +76,9 @@ def link_place(pyramid: Pyramid, array: ModelArray, transform: LinkTransform | N
 
 
 def moved_to(pyramid: Pyramid, place: Place, *, has_units: bool) -> Pyramid:
-    linear = place[:3, :3]
-    sizes = np.linalg.norm(linear, axis=0)
-    slots = [SPACE.index(axis) for axis in pyramid.grid.space]
     if pyramid.has_units and not has_units:
         raise MetadataError("the link moves it without a unit of length")
     if has_units and not pyramid.has_units:
-        pyramid = pyramid.with_voxel_size(_tidy(sizes[slots]))
-    if np.abs((linear - np.diag(np.diag(linear))) / sizes).max() < 1e-9:
-        return pyramid.moved(_tidy(np.diag(linear)[slots]), _tidy(place[slots, 3]))
-    # The origin stays in the grids, so that layers which are turned alike share one affine.
-    turn = np.eye(4)
-    turn[:3, :3] = linear / sizes
-    origin = np.linalg.solve(turn, place[:, 3])
-    return pyramid.moved(_tidy(sizes[slots]), _tidy(origin[slots]), tuple(map(tuple, turn.tolist())))
-
-
-def _tidy(numbers: Iterable[float]) -> list[float]:
-    """6.398 µm, where the arithmetic gives 6.398000000000001."""
-    return [float(f"{number:.13g}") for number in numbers]
+        sizes = np.linalg.norm(place[:3, :3], axis=0)
+        pyramid = pyramid.with_voxel_size(tidy(sizes[[SPACE.index(axis) for axis in pyramid.grid.space]]))
+    return put_at(pyramid, place)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from urllib.parse import quote, urlsplit
 
 from napari_ome_regions.catalog.container import Container
+from napari_ome_regions.catalog.drivers.paintera import has_merges
 from napari_ome_regions.catalog.links.spaces import (
     inherited_attributes,
     level_paths,
@@ -22,15 +23,16 @@ from napari_ome_regions.formats.neuroglancer.transforms import ModelArray, Model
 from napari_ome_regions.formats.precomputed.info import PRECOMPUTED
 from napari_ome_regions.geometry.grid import Grid
 from napari_ome_regions.pyramids.pyramid import Pyramid
-from napari_ome_regions.pyramids.recipe import AsKind, Crop, FitToImage, Move, TakeChannel, WithVoxelSize
+from napari_ome_regions.pyramids.recipe import AsKind, Crop, FitToImage, Move, NameAxes, TakeChannel, WithVoxelSize
 from napari_ome_regions.storage.address import Address, is_within, join
 from napari_ome_regions.storage.loop import Cancel, gather, run
 from napari_ome_regions.storage.stores.connection import Connection, connect
 from napari_ome_regions.storage.stores.store import Part
 from napari_ome_regions.storage.stores.zip import archive_path
 
-_KEEPS_VOXELS = (AsKind, WithVoxelSize, FitToImage, Move, TakeChannel)
+_KEEPS_VOXELS = (AsKind, WithVoxelSize, FitToImage, Move, NameAxes, TakeChannel)
 _CHANGED = "its voxels are not those on the server"
+_FRAGMENTS = "is in the link as Paintera's fragments, without its merges"
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,8 @@ def public_source(pyramid: Pyramid, cancel: Cancel | None) -> PublicSource | str
         return _CHANGED
     if (array := stored_array(pyramid.levels[0].voxels)) is None:
         return "it is not stored as zarr, N5 or precomputed"
-    connection = array.connection
+    connection, is_merged = array.connection, has_merges(pyramid)
+    address = address / "data" if is_merged else address
     bare = replace(connection.address.at(array.path if pyramid.recipe.crop else address.path), query="", login="")
     tree = Tree(connect(bare, replace(connection.access, anonymous=True)), bare.path)
     try:
@@ -76,7 +79,7 @@ def public_source(pyramid: Pyramid, cancel: Cancel | None) -> PublicSource | str
         if isinstance(array, ScaleFiles) and (suffix := max(array.suffixes, default="")):
             loss = f"is left out in Neuroglancer, as it does not find chunks that are named {suffix}"
             return replace(source, for_neuroglancer=None, losses=(loss,))
-        return source
+        return replace(source, losses=(*source.losses, _FRAGMENTS)) if is_merged else source
     except CancelledError:
         raise
     except OmeRegionsError as error:

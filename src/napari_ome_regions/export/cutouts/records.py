@@ -22,7 +22,7 @@ from napari_ome_regions.export.csv_text import csv_pieces
 from napari_ome_regions.export.parts import description
 from napari_ome_regions.export.target import check_target, staged
 from napari_ome_regions.pyramids.pyramid import Pyramid
-from napari_ome_regions.pyramids.recipe import Loaded, Move, Replaced, TakeChannel, WithVoxelSize
+from napari_ome_regions.pyramids.recipe import Loaded, Move, NameAxes, Replaced, TakeChannel, WithVoxelSize
 from napari_ome_regions.text import natural_order
 
 INDEX = "index.csv"
@@ -52,7 +52,7 @@ def request_digest(parts: Sequence[Pyramid], format: str, job: Job) -> str:
 
 def _changes(part: Pyramid) -> list[object]:
     """The steps after which the same grid of the same source has other voxels."""
-    return [step for step in part.recipe.steps if isinstance(step, Move | WithVoxelSize | TakeChannel)]
+    return [step for step in part.recipe.steps if isinstance(step, Move | NameAxes | WithVoxelSize | TakeChannel)]
 
 
 def _may_change(part: Pyramid) -> bool:
