@@ -17,6 +17,7 @@ from test_writers import LZ4_STREAM
 from written import along, bdv_n5, bdv_xml
 
 import napari_ome_regions as omr
+from napari_ome_regions.catalog.drivers.known import may_be_ours
 from napari_ome_regions.formats import bdv, xml
 from napari_ome_regions.formats.codecs import N5_LZ4, Codec
 from napari_ome_regions.formats.fields import Fields
@@ -57,6 +58,9 @@ def test_a_segmentation_without_ome_metadata_or_mag_1(tmp_path):
         tmp_path / "wk", category="segmentation", mags=[{"mag": [2, 2, 1], "path": "/else/where"}]
     )
     (path / "zarr.json").unlink()
+    (path.parent / "zarr.json").unlink()
+    assert may_be_ours(str(path))
+    assert may_be_ours(str(path.parent))
     (entry,) = omr.open_container(path.parent).find()
     assert (entry.path, entry.kind) == ("color", "labels")
     assert along(entry.outline, "translation") == approx((0, 0.005, 0.005))

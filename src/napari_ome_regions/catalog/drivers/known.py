@@ -16,6 +16,7 @@ from napari_ome_regions.catalog.drivers.sections import Sections
 from napari_ome_regions.catalog.drivers.stacks import Mrc, Picture, Tiff
 from napari_ome_regions.catalog.drivers.tables import Table
 from napari_ome_regions.catalog.tree import CONSOLIDATED, CONTAINER_SUFFIX, DOCUMENTS
+from napari_ome_regions.formats.webknossos import PROPERTIES
 from napari_ome_regions.overlay.folder import edits_folder
 
 DRIVERS: list[type[Driver]] = [
@@ -60,4 +61,5 @@ def may_be_ours(path: str) -> bool:
         return True
     # A folder with metadata, a dataset's folder with its containers, or a bare group of levels.
     inside = [*marks, f"{parts[-1]}.zarr", f"{parts[-1]}.n5", *(os.path.join("s0", name) for name in DOCUMENTS)]
+    inside += [PROPERTIES, os.path.join(os.pardir, PROPERTIES)]  # a webKnossos dataset or layer
     return any(os.path.exists(os.path.join(path, name)) for name in inside)
