@@ -11,7 +11,7 @@ import zarr
 
 import napari_ome_regions as omr
 from napari_ome_regions.catalog.files.tiff_planes import TiffPlane
-from napari_ome_regions.export import arrays, copying, ome_tiff
+from napari_ome_regions.export import arrays, copying, ome_tiff, pieces, slabs
 from napari_ome_regions.formats.layout import ArrayLayout
 from napari_ome_regions.storage.chunks import borders
 
@@ -30,6 +30,7 @@ CHUNKS = {
 @pytest.fixture(autouse=True)
 def _small_limits(monkeypatch):
     monkeypatch.setattr(arrays, "_SHARD_BYTES", 64**3)
+    monkeypatch.setattr(slabs, "_SLAB_BYTES", 2 * 64**3)
     monkeypatch.setattr(ome_tiff, "BLOCK_BYTES", 64**3 // 2)
     monkeypatch.setattr(ome_tiff, "_SHORTEST_WRITE", 100)
     monkeypatch.setattr(copying, "_READ_BYTES", 2 * 64**3)
@@ -113,6 +114,38 @@ def test_labels_with_one_level_are_not_read_for_each_level_of_their_image(tmp_pa
         at = [np.floor((p - first) / voxel + 0.5 + 1e-6).astype(int) for p in stores.centres(*grid)]
         expected = np.pad(ids, 1)[tuple(np.clip(i + 1, 0, n + 1) for i, n in zip(at, ids.shape, strict=True))]
         np.testing.assert_array_equal(zarr.open_array(saved.path / f"labels/l/s{number}")[:], expected)
+
+
+@pytest.mark.parametrize("format", ["ome-zarr", "ome-zarr-0.4", "funlib"])
+@pytest.mark.parametrize(("room", "depth"), [(2**26, 64), (400_000, 8)])
+@pytest.mark.parametrize("axis", range(3))
+def test_a_zarr_of_planes_converts_without_scratch(sources, tmp_path, monkeypatch, decoded, axis, room, depth, format):
+    monkeypatch.setattr(slabs, "_SLAB_BYTES", room)
+    monkeypatch.setattr(borders.BorderChunks, "_evict", None)
+    monkeypatch.setattr(pieces.Pieces, "write", None)
+    chunking = f"{'zyx'[axis]} planes"
+    omr.convert(sources / chunking, tmp_path / "o", format=format)
+    array = zarr.open(tmp_path / "o")["raw" if format == "funlib" else "s0"]
+    np.testing.assert_array_equal(array[:], DATA)
+    assert array.chunks[axis] == depth
+    assert max(decoded[DATA.shape, CHUNKS[chunking]].values()) == 1
+
+
+def test_scratch_files_hold_one_layer_of_blocks_at_a_time(tmp_path, monkeypatch, decoded):
+    data, chunks = stores.noise((1000, 140, 140)), (100, 100, 100)
+    zarr.create_array(tmp_path / "in", data=data, chunks=chunks, attributes={"voxel_size": [4, 4, 4]})
+    monkeypatch.setattr(slabs, "_SLAB_BYTES", 0)
+    held, write = [], pieces.Pieces.write
+
+    def measuring(*arguments):
+        write(*arguments)
+        held.append(sum(path.stat().st_size for path in tmp_path.glob(".*.partial/**/tmp*/0-*")))
+
+    monkeypatch.setattr(pieces.Pieces, "write", measuring)
+    omr.convert(tmp_path / "in", tmp_path / "o", format="funlib")
+    np.testing.assert_array_equal(stored(tmp_path / "o", "funlib"), data)
+    assert 0 < max(held) <= 1.01 * data[:200].nbytes
+    assert max(decoded[data.shape, chunks].values()) == 1
 
 
 def test_channels_that_share_a_chunk(tmp_path, decoded):

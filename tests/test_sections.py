@@ -225,7 +225,7 @@ def test_converting_makes_no_second_copy(tmp_path, monkeypatch, suffix, room, de
     monkeypatch.setattr(slabs, "_SLAB_BYTES", room)
     monkeypatch.setattr(borders, "MEMORY_BYTES", 0)
     monkeypatch.setattr(borders.BorderChunks, "_evict", None)
-    monkeypatch.setattr(copying, "_scratch_copies", None)
+    monkeypatch.setattr(copying, "_scattering", None)
     stored = zarr.open_array(omr.convert(folder, tmp_path / "a.zarr", voxel_size=1).path / "s0")
     assert stored.chunks[0] == depth
     np.testing.assert_array_equal(stored[:], data)

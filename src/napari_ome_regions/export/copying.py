@@ -1,7 +1,7 @@
 """Reading a source in the blocks that a format writes: at most twice and in bounded memory, however it is chunked.
 
-Chunks that are small beside the blocks are handed from block to block (`BorderChunks`). Any other source is first
-read once, in its own chunks, into a scratch copy (`Pieces`).
+Chunks that are small beside the blocks are handed from block to block (`BorderChunks`). Any other source is
+read once, in its own chunks, into scratch files (`Pieces`), which hold one layer of blocks at a time.
 """
 
 from __future__ import annotations
@@ -43,6 +43,9 @@ T = TypeVar("T")
 Positions = Sequence[NDArray[np.intp]]
 """For each axis, indexes that rise."""
 
+MOST_READS = 2
+"""How often a chunk may be read on average before scratch files are cheaper."""
+
 _READ_BYTES = 2**25
 _SMALL_CHUNK_VOXELS = 128**3
 _CHUNK_BYTES_AT_ONCE = 2**28
@@ -57,20 +60,43 @@ def copy_blocks(
 
     `folder` takes scratch files. On a cluster, `write` is pickled.
     """
-    own = stored_edges(source)
-    # Along each axis, how many blocks read a chunk on average.
-    repeats = [(len(both) - 1) / (len(along) - 1) for both, along in zip(merged_edges(own, edges), own, strict=True)]
-    boxes, weight, stored = list(blocks_between(edges)), float(source.nbytes), True
+    repeats = reads_per_chunk(stored_edges(source), edges)
     with tempfile.TemporaryDirectory(dir=folder) as name:
         scratch, kept = Path(name), None
         if max(repeats) > 1 and job.scheduler is None and _suits_borders(source, repeats):
             kept = borders.BorderChunks(scratch, may_forget=_REREAD_SHARE * source.touched_bytes)
-        elif math.prod(repeats) > 2 and source.touched_bytes:
-            weight /= 2
-            everything = [np.arange(size) for size in source.shape]
-            (source,), stored = _scratch_copies(source, [(everything, edges)], job, scratch, weight)
-        results = _map_within_memory(job, _Copy(source, write, scratch), source, boxes, weight, kept)
-    return [result for result, _ in results], stored and any(found for _, found in results)
+        elif math.prod(repeats) > MOST_READS and source.touched_bytes:
+            return _copy_in_layers(source, edges, write, job, scratch)
+        boxes = list(blocks_between(edges))
+        results = _map_within_memory(job, _Copy(source, write, scratch), source, boxes, source.nbytes, kept)
+    return [result for result, _ in results], any(found for _, found in results)
+
+
+def reads_per_chunk(own: Edges, edges: Edges) -> list[float]:
+    """Along each axis, how many of the blocks between `edges` read a chunk on average."""
+    return [(len(both) - 1) / (len(along) - 1) for both, along in zip(merged_edges(own, edges), own, strict=True)]
+
+
+def _copy_in_layers(
+    source: Voxels, edges: Edges, write: Callable[[Box, Block, Cancel], T], job: Job, scratch: Path
+) -> tuple[list[T], bool]:
+    """Through scratch files, which are written just before a layer of blocks needs them, and removed after it."""
+    scatter, tasks = _scattering(source, [([np.arange(size) for size in source.shape], edges)], scratch)
+    ((_, copy),) = scatter.copies
+    depths = zip(largest_block(tasks), largest_block(edges), source.shape, strict=True)
+    axis = int(np.argmin([(task + block) / size for task, block, size in depths]))
+    unread = list(blocks_between(tasks))
+    results: dict[Box, tuple[T, bool]] = {}
+    weight, stored = source.nbytes / 2, False
+    per_task = weight / len(unread)
+    for start, stop in itertools.pairwise(edges[axis]):
+        due, unread = ([task for task in unread if (task[axis].start < stop) == is_due] for is_due in (True, False))
+        stored |= any(_map_within_memory(job, scatter, source, due, per_task * len(due)))
+        layer = list(blocks_between([*edges[:axis], [start, stop], *edges[axis + 1 :]]))
+        written = job.map(_Copy(copy, write, scratch), layer, weight * (stop - start) / source.shape[axis])
+        results.update(zip(layer, written, strict=True))
+        copy.remove_ending_in(axis, range(start + 1, stop + 1))
+    return [results[box][0] for box in blocks_between(edges)], stored
 
 
 def read_shared_once(levels: Sequence[Voxels], job: Job, scratch: Path) -> list[Voxels]:
@@ -92,8 +118,9 @@ def read_shared_once(levels: Sequence[Voxels], job: Job, scratch: Path) -> list[
         ]
         source = next(iter(views.values())).base.view(union)
         job.total += source.nbytes / 2
-        copies, _ = _scratch_copies(source, wanted, job, Path(tempfile.mkdtemp(dir=scratch)), source.nbytes / 2)
-        for (number, view), indexes, copy in zip(views.items(), used, copies, strict=True):
+        scatter, tasks = _scattering(source, wanted, Path(tempfile.mkdtemp(dir=scratch)))
+        _map_within_memory(job, scatter, source, list(blocks_between(tasks)), source.nbytes / 2)
+        for (number, view), indexes, (_, copy) in zip(views.items(), used, scatter.copies, strict=True):
             picks = [
                 np.where(pick == OUTSIDE, OUTSIDE, np.searchsorted(along, pick))
                 for along, pick in zip(indexes, map(indexes_of, view.picks), strict=True)
@@ -102,7 +129,7 @@ def read_shared_once(levels: Sequence[Voxels], job: Job, scratch: Path) -> list[
     return result
 
 
-def _chunk_bytes(source: Voxels) -> int:
+def stored_chunk_bytes(source: Voxels) -> int:
     return max((chunks.source.nbytes for chunks in source.touched(source.whole)), default=0)
 
 
@@ -111,7 +138,7 @@ def _suits_borders(source: Voxels, repeats: Sequence[float]) -> bool:
     touched = source.touched_bytes
     if touched <= borders.MEMORY_BYTES:
         return True
-    is_small = _chunk_bytes(source) <= _SMALL_CHUNK_VOXELS * source.dtype.itemsize
+    is_small = stored_chunk_bytes(source) <= _SMALL_CHUNK_VOXELS * source.dtype.itemsize
     is_enlarged = math.prod(repeats) * touched <= 2 * source.nbytes
     return is_small and (max(repeats) <= 2 or is_enlarged)
 
@@ -125,8 +152,8 @@ def _map_within_memory(
     kept: borders.BorderChunks | None = None,
 ) -> list[T]:
     """Each running task holds a chunk, so where those are huge, few run at a time."""
-    size = _chunk_bytes(source)
-    width = max(1, _CHUNK_BYTES_AT_ONCE // size) if size > _READ_BYTES and job.scheduler is None else len(boxes)
+    size = stored_chunk_bytes(source)
+    width = max(1, _CHUNK_BYTES_AT_ONCE // size) if size > _READ_BYTES and job.scheduler is None else len(boxes) or 1
     turns = [boxes[start : start + width] for start in range(0, len(boxes), width)]
     return [result for turn in turns for result in job.map(work, turn, weight * len(turn) / len(boxes), kept)]
 
@@ -150,10 +177,11 @@ class _Copy(Generic[T]):
         return self.write(box, block, options.cancel), found
 
 
-def _scratch_copies(
-    source: Voxels, wanted: Sequence[tuple[Positions, Edges]], job: Job, scratch: Path, weight: float
-) -> tuple[list[Pieces], bool]:
-    """Read `source` once, into a copy for each of `wanted`: its voxels, and the blocks in which it will be read."""
+def _scattering(source: Voxels, wanted: Sequence[tuple[Positions, Edges]], scratch: Path) -> tuple[_Scatter, Edges]:
+    """What reads `source` once into a copy for each of `wanted`, and the blocks to run it on.
+
+    Each of `wanted` is some of its voxels, and the blocks in which those will be read.
+    """
     reads = tasks = block_edges(source, _READ_BYTES)
     limit = _READ_BYTES // source.dtype.itemsize
     if math.prod(largest_block(tasks)) > limit:  # a huge chunk is held once, and never copied whole
@@ -163,9 +191,7 @@ def _scratch_copies(
     for number, (positions, edges) in enumerate(wanted):
         files = [np.unique(np.searchsorted(*pair)).tolist() for pair in zip(positions, reads, strict=True)]
         copies.append((positions, Pieces(scratch / str(number), source.dtype, files, edges)))
-    work = _Scatter(source, reads, copies, scratch)
-    found = _map_within_memory(job, work, source, list(blocks_between(tasks)), weight)
-    return [copy for _, copy in copies], any(found)
+    return _Scatter(source, reads, copies, scratch), tasks
 
 
 @dataclass(frozen=True)

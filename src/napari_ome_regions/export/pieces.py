@@ -55,6 +55,13 @@ class Pieces(BoxVoxels):
         with self._path(file).open("wb") as out:
             out.writelines([table.tobytes(), *packed])
 
+    def remove_ending_in(self, axis: int, stops: range) -> None:
+        """Delete the files whose blocks stop within `stops` along one axis."""
+        spans = [blocks_meeting(along, range(size)) for along, size in zip(self._files, self.shape, strict=True)]
+        spans[axis] = [span for span in spans[axis] if span.stop in stops]
+        for file in itertools.product(*spans):
+            self._path(file).unlink(missing_ok=True)
+
     def read_box(self, box: Sequence[range], options: ReadOptions) -> Block:
         from numcodecs import Zstd
 

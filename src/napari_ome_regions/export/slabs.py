@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from napari_ome_regions.arrays.blocks import largest_block, stored_edges
+from napari_ome_regions.arrays.blocks import largest_block, regular_edges, stored_edges
 from napari_ome_regions.arrays.voxels import Voxels
+from napari_ome_regions.export.copying import MOST_READS, reads_per_chunk, stored_chunk_bytes
 from napari_ome_regions.geometry.region import SPACE
-from napari_ome_regions.storage.chunks.local_files import LocalChunks
 
 Shape = tuple[int, ...]
 
@@ -17,28 +17,32 @@ _CHUNK_VOXELS = 64**3
 
 
 def fitted_to_sections(source: Voxels, axes: Sequence[str], chunks: Shape, block: Shape) -> tuple[Shape, Shape]:
-    """`chunks` and `block` as they are, unless the source is an image file whose pieces that block would cut.
+    """`chunks` and `block` as they are, unless the source's pieces are longer than that block, and another holds them.
 
-    A block then holds whole pieces. Where those are huge, as a PNG's is, chunks get shallower and wider.
+    Where they are huge, as a PNG or a chunk that is a whole plane may be, chunks get shallower and wider.
     """
-    touched = list(source.touched(source.whole))
-    if not touched or not all(isinstance(item.source, LocalChunks) for item in touched):
+    own, itemsize = stored_edges(source), source.dtype.itemsize
+    pieces = largest_block(own)
+    is_enlarged = math.prod(pieces) > stored_chunk_bytes(source)  # as labels on a finer grid are: cheap to read again
+    if is_enlarged or all(piece <= length for piece, length in zip(pieces, block, strict=True)):
         return chunks, block
-    pieces = largest_block(stored_edges(source))
-    if all(piece <= length for piece, length in zip(pieces, block, strict=True)):
-        return chunks, block
-    plane = [i for i, axis in enumerate(axes) if axis in SPACE][-2:]
-    across = next((i for i, axis in enumerate(axes) if axis in SPACE and i not in plane), None)
+    space = [i for i, axis in enumerate(axes) if axis in SPACE]
+    across = min(space, key=lambda i: pieces[i] / chunks[i]) if len(space) == 3 else None
+    plane = [i for i in space if i != across]
     fitted = list(chunks)
     while True:
         slab = [-(-piece // size) * size for piece, size in zip(pieces, fitted, strict=True)]
-        is_small = math.prod(slab) * source.dtype.itemsize <= 2 * _SLAB_BYTES
+        is_small = math.prod(slab) * itemsize <= 2 * _SLAB_BYTES
         if is_small or across is None or fitted[across] <= pieces[across]:
             break
         fitted[across] = 2 ** ((fitted[across] - 1).bit_length() - 1)
         if 4 * math.prod(fitted) <= _CHUNK_VOXELS:
             fitted = [min(2 * size, source.shape[i]) if i in plane else size for i, size in enumerate(fitted)]
     for i in (*reversed(plane), *([] if across is None else [across])):
-        while slab[i] < min(block[i], source.shape[i]) and 4 * math.prod(slab) * source.dtype.itemsize <= _SLAB_BYTES:
+        while slab[i] < min(block[i], source.shape[i]) and 4 * math.prod(slab) * itemsize <= _SLAB_BYTES:
             slab[i] *= 2
-    return tuple(fitted), tuple(slab)
+    if math.prod(reads_per_chunk(own, regular_edges(source.shape, slab))) <= MOST_READS:
+        is_better = is_small or math.prod(slab) <= 2 * math.prod(pieces)
+    else:  # tiles that do not line up with the slabs can at least be handed from one to the next
+        is_better = is_small and across is not None and pieces[across] < fitted[across]
+    return (tuple(fitted), tuple(slab)) if is_better else (chunks, block)

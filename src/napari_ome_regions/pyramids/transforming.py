@@ -46,7 +46,8 @@ def tidy(numbers: Iterable[float]) -> list[float]:
 def _transformed(pyramid: Pyramid, transform: Place) -> Pyramid:
     """An axis that comes to run along another of the world takes its name, as napari slices only along axes."""
     place = transform @ place_of(pyramid)
-    used = np.abs(place[:3, :3]) > 1e-9 * np.linalg.norm(place[:3, :3], axis=0)
+    place[:3][np.abs(place[:3]) < 1e-9 * np.linalg.norm(place[:3, :3], axis=0).min()] = 0  # what rounding left
+    used = place[:3, :3] != 0
     if used.sum() == 3 and not used.diagonal().all():
         names = {axis: SPACE[row] for axis, row in zip(SPACE, used.argmax(axis=0), strict=True)}
         pyramid = pyramid.with_space_names([names[axis] for axis in pyramid.grid.axes if axis in names])
