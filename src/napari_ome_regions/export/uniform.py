@@ -25,16 +25,20 @@ def is_uniform(block: Block) -> bool:
     return not any(stride for stride, size in zip(block.strides, block.shape, strict=True) if size > 1)
 
 
-def sparing(voxels: Voxels) -> Voxels:
-    """The same voxels for a job that does not write to its blocks, and asks `is_uniform` of each.
+def stored_box(voxels: Voxels) -> SelectedVoxels | None:
+    """`voxels` as a plain box of a stored array, if they are one.
 
-    Only a plain box of a stored array is changed. In any other an absent chunk says nothing: edited labels may be
-    painted just there.
+    In any others an absent chunk says nothing: edited labels may be painted just there.
     """
-    stored = voxels
-    if isinstance(voxels, SelectedVoxels) and all(isinstance(pick, range) for pick in voxels.picks):
-        stored = voxels.base
-    return Sparing(voxels) if isinstance(stored, ChunkedVoxels) else voxels
+    view = voxels.view(voxels.whole)
+    if not isinstance(view, SelectedVoxels) or not isinstance(view.base, ChunkedVoxels):
+        return None
+    return view if all(isinstance(pick, range) and abs(pick.step) == 1 for pick in view.picks) else None
+
+
+def sparing(voxels: Voxels) -> Voxels:
+    """The same voxels for a job that does not write to its blocks, and asks `is_uniform` of each."""
+    return Sparing(voxels) if stored_box(voxels) else voxels
 
 
 class Sparing(Derived):

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_ome_regions.arrays.jobs import Box
+from napari_ome_regions.objects.spans import expanded
 
 Integers = NDArray[np.int64]
 Step = tuple[int, int, int]
@@ -103,9 +104,7 @@ class Lattice:
             steps = [step for step in only or self.steps if step[:2] == (dz, dy)]
             offsets = [self.key(*step) for step in steps]
             firsts = np.searchsorted(other.stops, one.starts + min(offsets), "right")
-            counts = np.searchsorted(other.starts, one.stops + max(offsets)) - firsts
-            mine = np.repeat(np.arange(one.size), counts)
-            theirs = np.arange(len(mine)) + (firsts - (np.cumsum(counts) - counts))[mine]
+            mine, theirs = expanded(firsts, np.searchsorted(other.starts, one.stops + max(offsets)))
             yield Pairs(mine, theirs, dict(zip(steps, offsets, strict=True)))
 
 

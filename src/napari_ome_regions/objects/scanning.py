@@ -15,6 +15,7 @@ from napari_ome_regions.arrays.jobs import Box
 from napari_ome_regions.arrays.picks import Block
 from napari_ome_regions.arrays.reading import ReadOptions
 from napari_ome_regions.arrays.voxels import SelectedVoxels, Voxels
+from napari_ome_regions.export.uniform import stored_box
 from napari_ome_regions.objects.lattice import LabelRuns, Lattice, in_order, no_runs
 from napari_ome_regions.objects.runs import run_borders
 from napari_ome_regions.storage.chunks.fetcher import claim
@@ -28,7 +29,7 @@ class TooManyRunsError(Exception):
 
 def read_runs(volume: Voxels, lattice: Lattice, box: Box, options: ReadOptions, most: float = math.inf) -> LabelRuns:
     """The runs of every value but 0. `box` has three axes; a 2D volume is its one plane."""
-    view = _stored_view(volume)
+    view = stored_box(volume)
     if view is None:
         block = volume.read(box[-len(volume.shape) :], options)
         if block.size > most and np.count_nonzero(block[..., 1:] != block[..., :-1]) > most:
@@ -53,17 +54,6 @@ def runs_of(block: Block, lattice: Lattice, box: Box, dtype: np.dtype[Any]) -> L
     starts = lattice.key(z, row - z * len(box[1]), firsts - row * len(box[2]))
     starts += lattice.key(*(span.start for span in box))
     return LabelRuns(values[kept].astype(dtype, copy=False), starts, starts + (borders[kept + 1] - firsts))
-
-
-def _stored_view(volume: Voxels) -> SelectedVoxels | None:
-    """`volume`, if it is a plain box of a stored array.
-
-    In any other, an absent chunk says nothing: edited labels, for one, may be painted just there.
-    """
-    if not isinstance(volume, SelectedVoxels) or not isinstance(volume.base, ChunkedVoxels):
-        return None
-    is_box = all(isinstance(pick, range) and abs(pick.step) == 1 for pick in volume.picks)
-    return volume if is_box else None
 
 
 def _runs_by_chunk(
