@@ -62,7 +62,7 @@ def test_a_search_does_not_fetch_the_table(tmp_path, serve):
 
 
 def test_segments_survive_recipes_pickles_jobs_and_edits(tmp_path):
-    labels = omr.open_pyramid(paintera(tmp_path / "a.n5"))
+    labels = omr.open_pyramid(paintera(tmp_path / "a.n5", kind="Label"))
     for copy in (*again(tmp_path, labels), pickle.loads(pickle.dumps(labels))):
         assert_same(copy, labels)
     np.testing.assert_array_equal(zarr.open_array(omr.save(labels, tmp_path / "out.zarr").path / "s0"), SEGMENTS)

@@ -110,6 +110,9 @@ def test_what_n5_attributes_leave_unapplied(tmp_path, data, attributes, message)
 
 def test_levels_that_disagree(tmp_path):
     path = n5_viewer(tmp_path / "a.n5", MATRICES["shifted"])
+    as_text = np.array(MATRICES["shifted"], str).tolist()
+    stores.edit_json(path / "s1/attributes.json", lambda own: own.update(affineTransform=as_text))
+    assert omr.open_pyramid(path).grid.translation == (0.002, -0.02, 0.03)
     stores.edit_json(path / "s1/attributes.json", lambda own: own.update(affineTransform=MATRICES["mirrored"]))
     assert "differs from level to level" in str(omr.open_pyramid(path).findings)
 

@@ -220,6 +220,7 @@ PLATE = {
 }
 BY_AXIS = {"transformation": {"type": "scale", "scale": [2, 2, 2]}, "inputAxes": [0, 1, 2], "outputAxes": [2, 1, 0]}
 EXACT = {"geometry": {"voxel_size": [4, 4, 4], "offset": [0, 0, 0], "scale": [1, 1, 1], "translation": [0, 0, 0]}}
+SWAP = [[0, 0, -1, 9], [1, 0, 0, 0], [0, 1, 0, 0]]
 STORES = [
     {".zattrs": CLEAN | DRESSED, "s0/.zarray": V2, "s0/.zattrs": {"voxel_size": [40, 8, 8], "units": ["nm"]}},
     {
@@ -288,6 +289,24 @@ STORES = [
         "data/s0/.zarray": V2,
         "data/s1/.zarray": stores.array_document((10, 11, 15)),
         "data/s1/.zattrs": {"downsamplingFactors": [2, 2, 1]},
+    },
+    {
+        "datasource-properties.json": written.webknossos_properties(
+            mags=[{"mag": [1, 1, 1]}],
+            category="segmentation",
+            coordinateTransformations=[
+                {"type": "affine", "matrix": [*matrix, [0, 0, 0, 1]]} for matrix in (SHEAR, SWAP)
+            ],
+            attachments={"agglomerates": [{"name": "a"}]},
+        ),
+        "color/1/.zarray": stores.array_document((1, 8, 8, 8)),
+    },
+    {"attributes.json": N5 | {"pixelResolution": {"dimensions": [4, 4, 40], "unit": "nm"}, "affineTransform": SWAP}},
+    {"attributes.json": {"pixelResolution": [4, 4, 40], "affineTransform": SHEAR}, "c0/s0/attributes.json": N5},
+    {
+        "attributes.json": {"painteraData": {"type": "label"}},
+        "data/attributes.json": N5,
+        "fragment-segment-assignment/attributes.json": N5 | {"dimensions": [5, 2], "blockSize": [5, 1]},
     },
     {"attributes.json": N5 | {"pixelWidth": 4, "pixelHeight": 4, "pixelUnit": "nm", "numSlices": 8, "xOrigin": 2}},
     {

@@ -41,7 +41,7 @@ PAINTERA_INDEXES = "unique-labels", "label-to-block-mapping", "fragment-segment-
 def is_paintera_labels(group: Attributes, finest: Attributes) -> bool:
     """Without `painteraData`, the format requires `maxId` of labels."""
     if kind := Fields().text(group, "painteraData", "type"):
-        return kind == "label"
+        return kind.strip().casefold() == "label"
     return bool(finest.get("isLabelMultiset")) or "maxId" in group or "maxId" in finest
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from napari_ome_regions.formats.array_axes import axis_names, named_axes
 from napari_ome_regions.formats.fields import Attributes, Fields, as_list, optional_number
 from napari_ome_regions.formats.geometry import PyramidGeometry, level_factors, make_geometry
@@ -107,11 +109,11 @@ def _affine(group: Attributes, arrays: Sequence[Attributes], smallest_side: floa
 
     Only the first N5 Viewer read it from a group, and its world counted in the smallest side of a voxel.
     """
-    stated = [attributes["affineTransform"] for attributes in arrays if attributes.get("affineTransform")]
-    if any(value != stated[0] for value in stated):
+    stated = [affine_from_rows(own["affineTransform"]) for own in arrays if own.get("affineTransform")]
+    if any(not np.array_equal(affine, stated[0]) for affine in stated):
         raise UnusableTransformError("differs from level to level")
     if stated:
-        return affine_from_rows(stated[0])
+        return stated[0]
     affine = affine_from_rows(group.get("affineTransform"))
     affine[:3, 3] = [shift * smallest_side for shift in affine[:3, 3].tolist()]
     return affine
