@@ -83,7 +83,6 @@ class Follower:
         self._unread: dict[Place, list[tuple[Place, Mask]]] = {}
         """In the order of reading. For each block: the steps back to where the object came from, and where it met."""
         self._found: list[Runs] = []
-        self.run_count = 0
         self._first: Place | None = None
         if start is not None:
             self._first = tuple(bisect.bisect(edges, at) - 1 for edges, at in zip(self._edges, start, strict=True))
@@ -146,7 +145,6 @@ class Follower:
                 continue
             block.reached.update(new)
             self._found += [block.runs[piece] for piece in new]
-            self.run_count += sum(len(block.runs[piece]) for piece in new)
             for step in self._steps:
                 beside = tuple(i + way for i, way in zip(place, step, strict=True))
                 if not all(0 <= i < len(edges) - 1 for i, edges in zip(beside, self._edges, strict=True)):
