@@ -93,7 +93,7 @@ def test_a_file_that_changes_or_goes_is_an_error(lab, source):
 def test_a_remote_file_is_refused_clearly(lab, serve, monkeypatch, listing):
     server = serve(lab.parent, **({"listing": listing} if listing else {}))
     monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
-    for source in SOURCES[: 5 if listing else 4]:
+    for source in SOURCES[:5]:
         with pytest.raises(omr.SourceError, match="only from a drive"):
             omr.open_pyramid(f"s3://lab/{source}" if listing else f"{server.url}/lab/{source}")
 

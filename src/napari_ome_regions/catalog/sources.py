@@ -80,14 +80,14 @@ async def _locate(tree: Tree) -> Tree:
         raise denied
     if listing and (message := unsupported(listing.files)):
         raise SourceError(f"{address} holds nothing that can be opened: {message}")
-    *others, last = format_names()
-    formats = f"{', '.join(others)} or {last}"
     if listing is None:
         raise SourceError(
-            f"Nothing was found at {address}: it has no {formats} metadata, and the server cannot list it. "
-            "Type the full path of a pyramid."
+            f"Nothing was found at {address}: it has no metadata of a known format, and the server cannot list it. "
+            "Type the full path of a pyramid. Folders of sections are read only from a drive."
         )
     if listing.files or (address.is_local and await asyncio.to_thread(os.path.exists, str(address))):
+        *others, last = format_names()
+        formats = f"{', '.join(others)} or {last}"
         raise SourceError(f"{address} is not {formats}: it has none of {', '.join(marking_documents())}.")
     raise SourceError(f"{address} does not exist. Check the path.")
 

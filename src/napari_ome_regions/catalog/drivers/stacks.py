@@ -39,7 +39,7 @@ class Tiff(LocalFileDriver):
 
 
 class Picture(Tiff):
-    format_name, format, suffixes = "PNG, JPEG, BMP", "picture", pictures.SUFFIXES
+    format_name, format, suffixes = "a picture", "picture", pictures.SUFFIXES
 
 
 class Mrc(LocalFileDriver):
