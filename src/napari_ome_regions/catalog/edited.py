@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from napari_ome_regions.arrays.reading import ReadOptions
-from napari_ome_regions.catalog.drivers.paintera import fragments_under
 from napari_ome_regions.catalog.files.sections import without_pattern
 from napari_ome_regions.catalog.links.placing import voxels_apart
 from napari_ome_regions.catalog.opening import Opening, open_container
 from napari_ome_regions.catalog.replay import Replay
+from napari_ome_regions.catalog.segments import fragments_under
 from napari_ome_regions.catalog.sources import Options
 from napari_ome_regions.errors import CancelledError, OmeRegionsError, SourceError
 from napari_ome_regions.geometry.grid import SNAP

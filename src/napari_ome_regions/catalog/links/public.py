@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from urllib.parse import quote, urlsplit
 
 from napari_ome_regions.catalog.container import Container
-from napari_ome_regions.catalog.drivers.paintera import has_merges
 from napari_ome_regions.catalog.links.spaces import (
     inherited_attributes,
     level_paths,
@@ -16,6 +15,7 @@ from napari_ome_regions.catalog.links.spaces import (
     stored_array,
 )
 from napari_ome_regions.catalog.precomputed.chunks import ScaleChunks, ScaleFiles
+from napari_ome_regions.catalog.segments import has_merges
 from napari_ome_regions.catalog.tree import Tree
 from napari_ome_regions.errors import AccessDeniedError, CancelledError, MetadataError, OmeRegionsError
 from napari_ome_regions.formats.neuroglancer import sources
