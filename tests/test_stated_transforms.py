@@ -167,6 +167,22 @@ def test_edits_go_on_in_the_place_in_which_they_were_begun(tmp_path, matrix):
                 assert list(np.asarray(labels.levels[0].data)[: value + 1, 0, 0]) == [300, 301, 302][: value + 1]
 
 
+@each_matrix
+@pytest.mark.parametrize("kind", [None, "labels"])
+def test_labels_without_geometry_follow_their_image_unless_edits_were_begun_before(tmp_path, matrix, kind):
+    root = n5_viewer(tmp_path / "a.n5", None).parent
+    path = written.n5_array(root / ("inference/cells" if kind else "labels/cells"), DATA)
+    for name in ("old", "new"):
+        labels = omr.open_pyramid(path, kind=kind)
+        omr.edit(labels, tmp_path / f"{name}.edits").close()
+        stores.edit_json(root / "attributes.json", lambda own: own.update(affineTransform=matrix))
+    image = omr.open_pyramid(root / "c0")
+    assert (labels.grid, labels.affine) == (image.grid, image.affine)
+    assert_same(*again(tmp_path, labels), labels)
+    assert omr.open_pyramid(tmp_path / "new.edits").grid == image.grid
+    assert world_position(omr.open_pyramid(tmp_path / "old.edits"), (3, 2, 1)) == approx((0.12, 0.01, 0.004))
+
+
 @pytest.mark.parametrize("name", ["shifted", "quarter turn"])
 def test_a_workspace_keeps_its_place_with_or_without_the_transform(viewer, tmp_path, name):
     path = n5_viewer(tmp_path / "a.n5", MATRICES[name])

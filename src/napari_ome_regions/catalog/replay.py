@@ -67,7 +67,9 @@ class Replay:
             return self._made[recipe]
         pyramid = self._opened(recipe)
         done = pyramid.recipe.steps
-        for step in recipe.steps[len(done) :] if recipe.steps[: len(done)] == done else recipe.steps:
+        if recipe.steps[: len(done)] != done:  # every recipe that was made with a stated transform begins with it
+            pyramid, done = without_stated_transform(pyramid), ()
+        for step in recipe.steps[len(done) :]:
             self._cancel.check()
             pyramid = self._after(step, pyramid, recipe)
         if not (pyramid.is_labels and recipe.last(Loaded)):  # each layer is painted on by itself
@@ -79,13 +81,10 @@ class Replay:
         address, first = recipe.source.address, recipe.steps[:2]
         assert address
         pyramid = self._sources[address].result()
-        if pyramid.conventions.transform:  # its steps are the first of every recipe that was made with it
-            is_wanted = recipe.steps[: len(pyramid.recipe.steps)] == pyramid.recipe.steps
-            return pyramid if is_wanted else without_stated_transform(pyramid)
         kind = first[0].kind if first and isinstance(first[0], AsKind) else None
         given = first[1:] if kind else first[:1]
         size = given[0].size if given and isinstance(given[0], WithVoxelSize) else None
-        fitted_by_mistake = bool(pyramid.recipe.steps and (kind or size))
+        fitted_by_mistake = bool(pyramid.recipe.last(FitToImage) and (kind or size))
         if fitted_by_mistake or (kind and given == (FitToImage(),)):
             return open_pyramid(address, kind=kind, voxel_size=size, storage_options=self._options, cancel=self._cancel)
         if pyramid.is_labels and "t" in pyramid.grid.axes:  # they follow their image's clock, which leaves no step

@@ -15,6 +15,7 @@ from napari_ome_regions.geometry.region import Region
 from napari_ome_regions.geometry.registration import Registration, copied_origin, register_grids, relate
 from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.pyramids.recipe import FitToImage
+from napari_ome_regions.pyramids.transforming import with_stated_transform, without_stated_transform
 
 
 def register(labels: Pyramid, image: Pyramid) -> Registration:
@@ -49,6 +50,10 @@ def fit_to(labels: Pyramid, image: Pyramid) -> Pyramid:
     labels = _with_time_of(labels, image)
     if not needs_image(labels) or not labels.grid.space.keys() <= image.grid.space.keys():
         return labels
+    if (transform := image.conventions.transform) and image.has_units and not labels.has_units:
+        own = fit_to(labels, without_stated_transform(image))
+        stated = replace(own, conventions=replace(own.conventions, transform=transform))
+        return with_stated_transform(stated) if own.has_units else own
     if labels.recipe.anchor == "edge":
         return _land_native(labels, image)
     grid = labels.grid
