@@ -20,6 +20,7 @@ import napari_ome_regions as omr
 from napari_ome_regions.cli.cache import add_command
 from napari_ome_regions.storage.address import parse_address
 from napari_ome_regions.storage.loop import run
+from napari_ome_regions.storage.rest import rest
 from napari_ome_regions.storage.stores.disk import cache, folder, pieces, settings
 from napari_ome_regions.storage.stores.http import HttpStore
 from napari_ome_regions.storage.stores.store import Part, is_bulk
@@ -91,6 +92,16 @@ def test_a_view_after_a_restart_costs_one_small_request_for_each_file(server, na
         np.testing.assert_array_equal(omr.open_pyramid(f"{server.url}/{name}").levels[0].data, DATA)
     assert len(server.chunks) == {"a.zarr": 16, "b.zarr": 4, "b.zip": 1}[name]
     assert sent(server) <= len(server.chunks)
+
+
+def test_writing_is_put_off_while_a_view_is_awaited_but_not_for_ever(server, place, monkeypatch):
+    monkeypatch.setattr(rest, "awaited", 1)
+    monkeypatch.setattr(cache, "_PUT_OFF_SECONDS", 600)
+    read(opening(server), [0, 1, 0])
+    cache.flush(0.2)
+    assert (list(place.glob("pieces/*")), downloaded(server)) == ([], [0, 1])
+    monkeypatch.setattr(cache, "_PUT_OFF_SECONDS", 0)
+    assert on_disk(place) >= 2 * SIZE
 
 
 def test_the_files_of_a_view_are_confirmed_at_once(server):
