@@ -157,9 +157,9 @@ def serving(folder):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--runs", type=int, default=5)
-    parser.add_argument("--delay", type=float, default=0.05, help="seconds for each request")
-    parser.add_argument("--rate", type=float, default=1e9, help="bits per second")
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--delay", type=float, default=0.1, help="seconds for each request")
+    parser.add_argument("--rate", type=float, default=1e8, help="bits per second")
     parser.add_argument("--serve", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.serve:

@@ -42,6 +42,7 @@ _WORTH_A_NOTICE = (
     "no-geometry",
     "transform-not-applied",
     "absent-wells",
+    "webknossos-mappings",
 )
 
 
