@@ -38,11 +38,11 @@ class LocalStore(Store):
         return await self._threads.run(self._read, key, part, limit)
 
     async def get_each(self, reads: Sequence[Read], limit: int, use: Use, decoders: Threads) -> None:
-        def read_all() -> None:
-            for number, (key, part) in enumerate(reads):
-                use(number, self._read(key, part, limit))
+        def use_all(replies: Sequence[Reply | None]) -> None:
+            for number, reply in enumerate(replies):
+                use(number, reply)
 
-        await self._threads.run(read_all)
+        await decoders.run(use_all, await self._threads.run(lambda: [self._read(*read, limit) for read in reads]))
 
     async def list(self, folder: str) -> Listing | None:
         return await self._threads.run(self._list, folder)

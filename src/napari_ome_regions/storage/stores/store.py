@@ -91,7 +91,7 @@ class Store(ABC):
         """What a folder holds, or None if the store cannot tell."""
 
     async def get_each(self, reads: Sequence[Read], limit: int, use: Use, decoders: Threads) -> None:
-        """Call `use(number, reply)` for each read, as it arrives: on `decoders`, or on the thread that read it."""
+        """Call `use(number, reply)` for each read, as it arrives. Where there is a reply, on one of `decoders`."""
         if len(reads) == 1:
             await self._get_one(limit, use, decoders, 0, reads[0])
         else:
