@@ -34,7 +34,10 @@ def extra_canvas(model: ExtraViewer) -> Any:
 
 
 def own_context_for_removals(canvas: Any) -> None:
-    """napari frees a removed layer in whichever OpenGL context is current. That of another canvas would crash."""
+    """napari frees a removed layer in whichever OpenGL context is current.
+
+    In that of another canvas, or in the one with which Qt composes the window, the next frame may crash.
+    """
     if not canvas.findChild(_ContextKeeper):
         canvas.viewer.layers.events.removing.connect(_ContextKeeper(canvas.canvas.native).on_removing)
 

@@ -13,7 +13,7 @@ from qtpy.QtWidgets import QApplication
 
 from napari_ome_regions.errors import OmeRegionsError
 from napari_ome_regions.text import without_markup
-from napari_ome_regions.viewer.canvases import ExtraViewer
+from napari_ome_regions.viewer.canvases import ExtraViewer, main_canvas, own_context_for_removals
 from napari_ome_regions.viewer.editing.new_ids import guard_new_ids
 from napari_ome_regions.viewer.editing.redrawing import Redrawing
 from napari_ome_regions.viewer.editing.unsaved import Keeper
@@ -50,6 +50,8 @@ class Services:
         self._error: OmeRegionsError | None = None
         self.last_state = LastState(viewer, lambda: self.is_busy)
         bind_place_key(viewer)
+        if canvas := main_canvas(viewer):
+            own_context_for_removals(canvas)
         QTimer.singleShot(300, follow_settings)  # napari scans all plugins for it, so not before the first view
 
     @property
