@@ -12,7 +12,8 @@ from labelled import LABELS, at_centres, grids_of, voxels
 from napari.qt import QtViewer
 from napari.settings import get_settings
 from qtpy.QtCore import QPoint, Qt
-from qtpy.QtWidgets import QFileDialog, QMessageBox
+from qtpy.QtGui import QOpenGLContext
+from qtpy.QtWidgets import QFileDialog, QMessageBox, QPushButton
 
 import napari_ome_regions as omr
 from napari_ome_regions.overlay.folder import edits_home
@@ -186,6 +187,43 @@ def test_a_fill_and_a_polygon_have_no_edge_where_the_view_ends(qtbot, viewer, ha
     expected = IDS.astype(int)
     expected[34, 52:59, 5:151] = 257
     np.testing.assert_array_equal(hand.on_disk(), expected)
+
+
+@pytest.mark.parametrize("is_given_up", [False, True])
+def test_the_lasso_is_one_edit_however_slow_and_esc_takes_it_back(qtbot, viewer, hand, is_given_up):
+    hand.choose("paint", 1)
+    qtbot.mouseClick(hand.canvas, Qt.MouseButton.RightButton, pos=hand.pixel(52, 80))
+    for place in ((52, 100), (62, 100), (62, 80)):
+        qtbot.wait(400)
+        qtbot.mouseMove(hand.canvas, hand.pixel(*place))
+    qtbot.waitUntil(lambda: hand.shown_at(62, 90) == 256)
+    if is_given_up:
+        hand.key(Qt.Key.Key_Escape)
+    qtbot.wait(900)
+    qtbot.mouseMove(hand.canvas, hand.pixel(52, 80))
+    settle(qtbot, viewer)
+    expected = IDS.astype(int)
+    expected[34, 52:63, 80:101] = 0 if is_given_up else 256
+    np.testing.assert_array_equal(hand.on_disk(), expected)
+    assert (hand.shown_at(62, 90), hand.layer.mode) == (expected[34, 62, 90], "paint")
+    assert hand.history == ([] if is_given_up else ["Paint 256"])
+
+
+def test_napari_s_new_button_gives_a_new_id(qtbot, hand):
+    hand.choose("paint")
+    hand.click((55, 80))
+    buttons = hand.dock.window().findChildren(QPushButton)
+    click(qtbot, next(button for button in buttons if button.text() == "new" and button.isVisible()))
+    assert hand.layer.selected_label == 257
+
+
+def test_a_layer_is_freed_in_the_context_of_its_own_canvas(viewer, hand):
+    """In any other, software OpenGL may crash at the next frame."""
+    contexts = []
+    viewer.layers.events.removed.connect(lambda _: contexts.append(QOpenGLContext.currentContext()), position="first")
+    hand.canvas.doneCurrent()
+    viewer.layers.remove("cell")
+    assert contexts == [hand.canvas.context()]
 
 
 def test_preserve_labels_and_a_ball_brush_do_as_on_napari_s_own_layer(viewer, hand):

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 import numpy as np
-from qtpy.QtCore import QObject, Qt, QTimer, Signal
+from qtpy.QtCore import QObject, Qt, Signal
 
 from napari_ome_regions.arrays.reading import ReadOptions
 from napari_ome_regions.edits.stroke import Patch, Stroke, clipped, dab, polygon
@@ -24,8 +24,6 @@ from napari_ome_regions.viewer.editing.target import Target
 PAINTING_MODES = ("paint", "erase", "fill", "polygon")
 
 _METHODS = ("paint", "paint_polygon", "fill", "block_history", "undo", "redo")
-_PAUSE_MS = 700
-"""napari does not say when a stroke with the right button is given up, so a pause this long ends it."""
 
 
 class Owner(Protocol):
@@ -47,6 +45,12 @@ class _BeforeNextFrame(QObject):
     called = Signal()
 
 
+def _give_up_lasso(layer: Any) -> None:
+    """napari's own Esc does that without any event, but a change of tool has one."""
+    layer.mode = "pan_zoom"
+    layer.mode = "paint"
+
+
 class Brush:
     def __init__(self, target: Target, owner: Owner) -> None:
         self._target, self._owner, self._layer, self._edits = target, owner, target.layer, target.edits
@@ -56,8 +60,8 @@ class Brush:
         self._mode, self._last_object = self._layer.mode, self._layer.selected_label
         self._is_shown, self._later = True, _BeforeNextFrame()
         self._later.called.connect(self._show, Qt.ConnectionType.QueuedConnection)
-        self._pause = QTimer(singleShot=True, interval=_PAUSE_MS)
-        self._pause.timeout.connect(self.finish)
+        self._is_lasso = False
+        """Whether the stroke is napari's lasso: a right click begins it, and it goes on until it closes."""
         events = self._layer.events
         self._connections = [
             (events.editable, self._keep_editable),
@@ -90,10 +94,19 @@ class Brush:
             self._layer.mode = self._mode
 
     def _on_mode(self, _: object = None) -> None:
+        if self._is_lasso:  # napari gives it up with its tool
+            self._stroke = None
+            with self._edits.journal.ending_draft():
+                self._set_lasso(False)
         if self._layer.editable:
             self._mode = self._layer.mode
         callbacks = self._layer.mouse_drag_callbacks  # napari's picker takes a pyramid's (level, id) for an id
         callbacks[:] = [callback for callback in callbacks if getattr(callback, "__name__", "") != "pick"]
+
+    def _set_lasso(self, is_lasso: bool) -> None:
+        if is_lasso != self._is_lasso:
+            self._is_lasso = is_lasso
+            self._layer.bind_key("Escape", _give_up_lasso if is_lasso else None, overwrite=True)
 
     def _on_label(self, _: object = None) -> None:
         self._last_object = self._layer.selected_label or self._last_object
@@ -126,15 +139,15 @@ class Brush:
             patch = dab(self._target.voxel(coord), axes, self._layer.brush_size, self._edits.source.grid.scale)
             self._add(patch, axes, new_label, by_hand=by_hand)
             if not self._depth and by_hand:
-                self._pause.start()
+                self._set_lasso(True)
             elif not self._depth:
                 self.finish(by_hand=False)
 
     def paint_polygon(self, points: Sequence[Sequence[float]], new_label: int) -> None:
         by_hand, axes, grid = find_caller().is_by_hand, self._axes(2), self._target.origin.grid
-        # napari gives the corners half a voxel on, along the axes of the canvas.
-        shown = np.isin(grid.axes, self._target.order()[-2:])
-        corners = np.where(shown, np.floor(points), points).tolist()
+        # napari's polygon tool gives the corners half a voxel on, along the axes of the canvas. Its lasso does not.
+        is_shifted = np.isin(grid.axes, self._target.order()[-2:]) & (not self._is_lasso)
+        corners = np.where(is_shifted, np.floor(points), points).tolist()
         if self._may_paint(corners, by_hand=by_hand):
             self._add(polygon(list(map(self._target.voxel, corners)), axes), axes, new_label, by_hand=by_hand)
         if not self._depth:
@@ -201,7 +214,7 @@ class Brush:
 
     def finish(self, *, by_hand: bool = True) -> None:
         """Make an action of the stroke that is under way. If that fails, it leaves the canvas too."""
-        self._pause.stop()
+        self._set_lasso(False)
         stroke, self._stroke = self._stroke, None
         if stroke:
             with self._reporting(by_hand=by_hand), self._edits.journal.ending_draft():

@@ -8,11 +8,13 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from napari.utils.notifications import notification_manager
 from psygnal import Signal
 from superqt import ensure_main_thread
 
 from napari_ome_regions.errors import OmeRegionsError
 from napari_ome_regions.overlay.actions import Action
+from napari_ome_regions.viewer.caller import find_caller
 from napari_ome_regions.viewer.editing.brush import PAINTING_MODES, Brush
 from napari_ome_regions.viewer.editing.clicks import FILL_BETWEEN, TOOLS, Click, Tool
 from napari_ome_regions.viewer.editing.target import ZOOM_IN, Target
@@ -53,6 +55,7 @@ class Editor:
         self.layer.events.mode.connect(self._on_mode)
         self.layer.events.set_data.connect(self._tell)
         self.edits.journal.changed.connect(self._on_edit)
+        notification_manager.notification_ready.connect(self._on_notification)
         self._last = self.edits.history
 
     def close(self) -> None:
@@ -67,6 +70,7 @@ class Editor:
         self.layer.events.mode.disconnect(self._on_mode)
         self.layer.events.set_data.disconnect(self._tell)
         self.edits.journal.changed.disconnect(self._on_edit)
+        notification_manager.notification_ready.disconnect(self._on_notification)
         services_of(self.viewer).status.say("editing", [])
 
     @property
@@ -116,6 +120,11 @@ class Editor:
 
     def new_id(self) -> None:
         self._at_once(lambda: setattr(self.layer, "selected_label", self.edits.new_id()))
+
+    def _on_notification(self, _: object) -> None:
+        """On a pyramid, all that napari's "new" button does is to say that it is not supported."""
+        if self.layer is self.viewer.layers.selection.active and find_caller().wants_new_label:
+            self.new_id()
 
     def undo(self) -> None:
         self._step(self.edits.undo, "Undone", "There is nothing to undo.")
