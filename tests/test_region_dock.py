@@ -133,6 +133,9 @@ def test_too_large_a_request_is_refused_naming_a_level(qtbot, viewer, region, mo
     choose_level(qtbot, region, 0)
     assert press(qtbot, viewer, region.load_button) == []
     assert "Level s1" in region.status.text()
+    summary = region.choices.summary
+    assert "Level s1" in summary.text().splitlines()[0]
+    assert summary.visibleRegion().boundingRect().height() >= summary.heightForWidth(summary.width())
 
 
 @pytest.mark.parametrize("how", ["cancel", "remove the layer", "close the dock", "fail"])

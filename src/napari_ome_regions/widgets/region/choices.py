@@ -20,7 +20,6 @@ from napari_ome_regions.viewer.layers.choice import RegionChoice
 from napari_ome_regions.viewer.layers.held import Held, held_in
 from napari_ome_regions.viewer.navigation.world import layer_region, visible_region
 from napari_ome_regions.widgets.base import Message, row
-from napari_ome_regions.widgets.parts import Notes
 from napari_ome_regions.widgets.region.bounds import Bounds
 
 ALL_LEVELS = -1
@@ -54,18 +53,11 @@ class Choices(QWidget):
         self.level = ComboBox(name="level")
         self.level.native.setStyleSheet("font-size: 8pt")
         self.summary = Message()
+        """For the dock to place under its buttons, where it may grow."""
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(4)
-        for part in (
-            self.source,
-            self._voxel_row,
-            self.bounds,
-            self.labels,
-            self.on_image_grid,
-            self.level,
-            Notes(self.summary, least=5, most=5),
-        ):
+        for part in (self.source, self._voxel_row, self.bounds, self.labels, self.on_image_grid, self.level):
             layout.addWidget(getattr(part, "native", part))
         for combo in (self.source, self.level):
             combo.native.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
@@ -128,7 +120,7 @@ class Choices(QWidget):
             for item in self._listed:
                 line = QListWidgetItem(item.name, self.labels)
                 line.setCheckState(Qt.CheckState.Unchecked if item in self._unticked else Qt.CheckState.Checked)
-        self.labels.setFixedHeight(min(len(self._listed), 5) * max(self.labels.sizeHintForRow(0), 0) + 8)
+        self.labels.setFixedHeight(min(len(self._listed), 8) * max(self.labels.sizeHintForRow(0), 0) + 8)
         self.labels.setVisible(bool(self._listed))
         self.on_image_grid.native.setVisible(bool(self._listed))
         self.replan()
@@ -167,7 +159,7 @@ class Choices(QWidget):
         self._list_levels()
         if self._choice:
             refusal = None if self.is_lazy else self.plan.refusal(self.plans)
-            self.summary.say(*self.plan.summary(), *self._remarks(self._choice), refusal, error=bool(refusal))
+            self.summary.say(refusal, *self.plan.summary(), *self._remarks(self._choice), error=bool(refusal))
         self._on_change()
 
     def _list_levels(self) -> None:

@@ -19,6 +19,7 @@ from napari_ome_regions.regions.script import script_for
 from napari_ome_regions.viewer.editing.unsaved import saving
 from napari_ome_regions.viewer.layers.builder import LayerBuilder
 from napari_ome_regions.viewer.layers.loading import RegionLayers, load_region
+from napari_ome_regions.viewer.layers.ours import has_voxels
 from napari_ome_regions.viewer.layers.voxel_size import give_voxel_size
 from napari_ome_regions.viewer.navigation.volume import VolumeView
 from napari_ome_regions.viewer.plugin.settings import PLUGIN
@@ -70,7 +71,7 @@ class RegionDock(Dock):
             row(self.load_button, self.save_button, self.volume_button),
             row(self.measure_button, self.script_button),
         )
-        for part in (self.choices, *buttons, self.progress, self.status):
+        for part in (self.choices, *buttons, self.progress, self.status, self.choices.summary):
             layout.addWidget(part)
         layout.addStretch(1)
         scroll = QScrollArea(widgetResizable=True, frameShape=QFrame.Shape.NoFrame)
@@ -87,13 +88,19 @@ class RegionDock(Dock):
         self.measure_button.clicked.connect(self._measure)
         self.script_button.clicked.connect(self._copy_script)
         self.choices.set_voxel_size.clicked.connect(self._set_voxel_size)
-        self.watch(self.viewer.layers.events.inserted, self._on_layers)
-        self.watch(self.viewer.layers.events.removed, self._on_layers)
+        self.watch(self.viewer.layers.events.inserted, self._on_added_or_removed)
+        self.watch(self.viewer.layers.events.removed, self._on_added_or_removed)
         self.watch(self.viewer.layers.events.renamed, self._on_layers)
         self.choices.follow_layers()
 
     def set_region(self, region: Region) -> None:
         self.choices.bounds.set_region(region)
+
+    def _on_added_or_removed(self, event: Any) -> None:
+        if has_voxels(event.value):
+            self._on_layers()
+        else:  # a box or a mesh changes no plan, and planning would hold it up
+            self.choices.bounds.follow_layers()
 
     def _on_layers(self, _: object = None) -> None:
         source = self.choices.source.value
