@@ -164,6 +164,17 @@ def test_shape_length_intensity_and_totals(qtbot, viewer, objects, store):
     assert "0% of sheet" in caption
 
 
+def test_a_row_s_place_needs_no_scrolling_and_its_id_stays_in_sight_when_scrolled(qtbot, viewer, measured):
+    view, header = measured.table.view, measured.table.view.verticalHeader()
+    assert not header.isVisible()
+    qtbot.keyClick(view.horizontalScrollBar(), Qt.Key.Key_End)
+    assert header.isVisible()
+    assert [view.model().headerData(line, Qt.Orientation.Vertical) for line in range(4)] == cells(measured)["id"]
+    qtbot.mouseClick(header.viewport(), LEFT, pos=QPoint(8, header.sectionViewportPosition(2) + 8))
+    assert selected(measured) == [WIDE]
+    assert "at z 0.300, y 0.550, x 0.700 µm" in measured.table.details.text().replace("\xa0", " ")
+
+
 def test_sorting_filtering_selecting_and_the_csv(qtbot, viewer, measured, monkeypatch, tmp_path):
     objects, filters = measured, measured.table.filter
     for _ in range(2):

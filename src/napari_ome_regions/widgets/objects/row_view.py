@@ -38,8 +38,10 @@ class _Model(QAbstractTableModel):
         return f"{column.name}\n{column.unit}" if column.unit else "\n".join(column.name.split(" ", 1))
 
     def headerData(self, section: int, orientation: Any, role: int = _ROLE.DisplayRole) -> str | None:
-        if orientation != Qt.Orientation.Horizontal or self.rows is None:
+        if self.rows is None:
             return None
+        if orientation == Qt.Orientation.Vertical:
+            return self.data(self.index(section, 0), role)
         key, descending = self.rows.sorted_by
         if role == _ROLE.DisplayRole:  # Qt's own arrow would take room in every column
             return self.heading(section) + (" " + "▴▾"[descending] if self.columns[section].key == key else "")
@@ -92,6 +94,13 @@ class RowView(QTableView):
         self.verticalHeader().setDefaultSectionSize(19)
         self.horizontalHeader().setMinimumSectionSize(20)
         self.setMinimumHeight(100)
+        self.horizontalScrollBar().valueChanged.connect(self._keep_ids_in_sight)
+        self.verticalHeader().sectionClicked.connect(lambda line: self._select(line, extend=False, add=False))
+
+    def _keep_ids_in_sight(self, scrolled: int) -> None:
+        """The rows' headings repeat the first column."""
+        self.verticalHeader().setFixedWidth(self.columnWidth(0))
+        self.verticalHeader().setVisible(scrolled >= self.columnWidth(0))
 
     def key_of(self, section: int) -> str:
         return self._model.columns[section].key

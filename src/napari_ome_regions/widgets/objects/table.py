@@ -79,9 +79,9 @@ class TablePanel(QWidget):
         rows, values = self._shown.rows, []
         if (current := rows.current) is not None:
             columns = [column for column in rows.columns.values() if not column.is_position and column.key != CUT_OFF]
-            values = [
-                f"{c.name} {c.cell(current)} {c.unit}".strip().replace(" ", "\xa0") for c in columns if c.cell(current)
-            ]
+            values = [f"{c.name} {c.cell(current)} {c.unit}".strip() for c in columns if c.cell(current)]
+            place = ", ".join(f"{axis} {at:.3f}" for axis, at in self._shown.place_of(current).items())
+            values = [value.replace(" ", "\xa0") for value in (*values, f"at {place} µm")]
             if self._shown.table.columns[CUT_OFF][current]:
                 values.insert(1, "cut off")
         is_many = np.count_nonzero(rows.is_selected) > MOST_OUTLINES
