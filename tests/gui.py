@@ -6,6 +6,7 @@ from qtpy.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
 from qtpy.QtGui import QDropEvent
 from qtpy.QtWidgets import QApplication, QFileDialog, QOpenGLWidget, QScrollBar, QStyle, QStyleOptionViewItem
 
+from napari_ome_regions.viewer.docks import find_dock
 from napari_ome_regions.viewer.streaming.status import STATUS
 from napari_ome_regions.viewer.windows import services_of
 
@@ -33,7 +34,7 @@ def open_in(qtbot, viewer, source):
 
 
 def dock(viewer, name):
-    widget = viewer.window.add_plugin_dock_widget(PLUGIN, name)[1]
+    widget = find_dock(viewer, name) or viewer.window.add_plugin_dock_widget(PLUGIN, name)[1]
     QApplication.processEvents()
     return widget
 

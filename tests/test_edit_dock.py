@@ -18,6 +18,7 @@ from qtpy.QtWidgets import QFileDialog, QMessageBox, QPushButton
 import napari_ome_regions as omr
 from napari_ome_regions.overlay.folder import edits_home
 from napari_ome_regions.viewer import open_workspace, save_workspace
+from napari_ome_regions.viewer.docks import open_dock
 from napari_ome_regions.viewer.navigation.world import go_to, show_plane
 
 SHIFT, CONTROL = Qt.KeyboardModifier.ShiftModifier, Qt.KeyboardModifier.ControlModifier
@@ -268,7 +269,7 @@ def test_each_tool_has_a_key_and_works_by_clicks(qtbot, viewer, hand):
 
 def test_a_tool_is_put_down_when_another_dock_comes_to_the_front(qtbot, viewer, hand):
     hand.press("Delete")
-    viewer.window.add_plugin_dock_widget("napari-ome-regions", "Region", tabify=True)[1].bring_to_front()
+    open_dock(viewer, "Region").bring_to_front()
     qtbot.wait(100)
     hand.click((25, 25))
     assert (hand.history, hand.dock.editor.tool) == ([], None)
@@ -311,7 +312,7 @@ def test_a_large_new_id_survives_side_planes_and_slices_beyond_the_labels(
     viewer.dims.set_point(0, 0.65)
     viewer.dims.set_point(0, 0.34)
     hand.layer.show_selected_label = only_selected
-    viewer.window.add_plugin_dock_widget("napari-ome-regions", "Views", tabify=True)[1].bring_to_front()
+    open_dock(viewer, "Views").bring_to_front()
     settle(qtbot, viewer)
     sides = [canvas.viewer for canvas in hand.dock.window().findChildren(QtViewer) if canvas.viewer is not viewer]
     shown = [(side.layers[-1].selected_label, side.layers[-1].show_selected_label) for side in sides]

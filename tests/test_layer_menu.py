@@ -53,7 +53,7 @@ def check_the_dock(qtbot, viewer, region, layer, target):
     np.testing.assert_array_equal(np.moveaxis(stored, 0, -1) if getattr(layer, "rgb", False) else stored, expected)
     if isinstance(layer, Labels):
         run(qtbot, region, region.measure_button)
-        objects = viewer.window.add_plugin_dock_widget("napari-ome-regions", "Objects")[1]
+        objects = dock(viewer, "Objects")
         qtbot.waitUntil(lambda: not objects.is_busy, timeout=30_000)
         assert objects.table.result.table.columns["voxels"].tolist() == np.bincount(expected.ravel())[1:].tolist()
     run(qtbot, region, region.load_button)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import stores
 import tifffile
-from gui import LEFT, PLUGIN, canvas_widget, click, dock, open_in, picture, press, save_as, settle, type_into
+from gui import LEFT, canvas_widget, click, dock, open_in, picture, press, save_as, settle, type_into
 from PIL import Image
 from qtpy.QtCore import QPoint, Qt
 from qtpy.QtWidgets import QAbstractButton, QFileDialog, QMessageBox
@@ -16,6 +16,7 @@ from scipy import ndimage
 
 import napari_ome_regions as omr
 from napari_ome_regions.viewer import save_workspace
+from napari_ome_regions.viewer.docks import open_dock
 from napari_ome_regions.viewer.show import show
 from napari_ome_regions.viewer.tables.columns import Column, columns_to_show
 from napari_ome_regions.viewer.tables.lookup import Lookup
@@ -246,7 +247,7 @@ def test_colours_and_hiding_change_nothing_that_is_saved_and_are_undone(qtbot, v
     choose(qtbot, viewer, look.colour, "Own")
     press(qtbot, viewer, look.hides)
     assert colours(viewer, objects) == [(0, 0, 0), own[1], (0, 0, 0), (0, 0, 0)]
-    region = viewer.window.add_plugin_dock_widget(PLUGIN, "Region", tabify=True)[1]
+    region = open_dock(viewer, "Region")
     region.bring_to_front()
     save_as(monkeypatch, tmp_path / "out.zarr")
     press(qtbot, viewer, region.save_button)
@@ -307,7 +308,7 @@ def test_a_table_says_when_its_labels_have_changed(qtbot, viewer, objects, store
 
 
 def test_paint_on_a_coarser_copy_is_counted_in(qtbot, viewer, measured):
-    objects, region = measured, viewer.window.add_plugin_dock_widget(PLUGIN, "Region", tabify=True)[1]
+    objects, region = measured, open_dock(viewer, "Region")
     region.bring_to_front()
     region.set_region(omr.Region(x=(0, 0.16)))
     region.choices.level.value = 1

@@ -14,6 +14,7 @@ import napari_ome_regions as omr
 from napari_ome_regions.errors import RegionError
 from napari_ome_regions.formats.positions import parse_position
 from napari_ome_regions.viewer import open_workspace, save_workspace
+from napari_ome_regions.viewer.docks import open_dock
 from napari_ome_regions.viewer.navigation.world import go_to
 from napari_ome_regions.viewer.show import show
 from napari_ome_regions.viewer.streaming.status import STATUS
@@ -25,7 +26,7 @@ RADIUS, PIXEL = stores.BALL_RADIUS / 1000, 0.004
 
 def open_views(qtbot, viewer, source):
     open_in(qtbot, viewer, source)
-    views = viewer.window.add_plugin_dock_widget(PLUGIN, "Views", tabify=True)[1]
+    views = open_dock(viewer, "Views")
     settle(qtbot, viewer)
     return views
 

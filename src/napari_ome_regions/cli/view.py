@@ -83,6 +83,7 @@ def view(options: argparse.Namespace) -> None:
     from qtpy.QtWidgets import QApplication
 
     from napari_ome_regions.demo.store import demo_opening
+    from napari_ome_regions.viewer.docks import open_dock
     from napari_ome_regions.viewer.plugin.opener import open_in_background
     from napari_ome_regions.viewer.plugin.settings import PLUGIN
     from napari_ome_regions.viewer.windows import services_of
@@ -95,7 +96,7 @@ def view(options: argparse.Namespace) -> None:
             _give_first_size(viewer)
         _, container = viewer.window.add_plugin_dock_widget(PLUGIN, "Container", tabify=True)
         for name in _OTHER_DOCKS:
-            viewer.window.add_plugin_dock_widget(PLUGIN, name, tabify=True)
+            open_dock(viewer, name)
         services_of(viewer).last_state.is_on = not options.screenshot
         services_of(viewer).last_state.ignores_next_opening = not options.sources
         container.bring_to_front()

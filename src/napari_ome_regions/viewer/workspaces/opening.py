@@ -17,13 +17,13 @@ from napari_ome_regions.formats.entries import Entry
 from napari_ome_regions.storage.loop import Cancel
 from napari_ome_regions.text import without_markup
 from napari_ome_regions.viewer.dock_state import dock_state_of
+from napari_ome_regions.viewer.docks import open_dock
 from napari_ome_regions.viewer.layers.arrival import Arrival
 from napari_ome_regions.viewer.layers.origin import KEY
 from napari_ome_regions.viewer.layers.ours import has_voxels
 from napari_ome_regions.viewer.navigation.views import show_view
 from napari_ome_regions.viewer.navigation.world import unwrapped, world_unit
 from napari_ome_regions.viewer.places.collection import places_of
-from napari_ome_regions.viewer.plugin.settings import PLUGIN
 from napari_ome_regions.viewer.streaming.status import notify
 from napari_ome_regions.viewer.with_meshes import switch, wait_for_meshes
 from napari_ome_regions.viewer.workspaces.display import apply_display, apply_plane
@@ -134,9 +134,9 @@ class Restoration:
         workspace, docks = self._prepared.workspace, dock_state_of(viewer)
         if hasattr(viewer, "window") and self._layers:
             if workspace.region and workspace.shows_box:
-                viewer.window.add_plugin_dock_widget(PLUGIN, "Region", tabify=True)
+                open_dock(viewer, "Region")
             if workspace.shows_side_planes or workspace.places:
-                viewer.window.add_plugin_dock_widget(PLUGIN, "Views", tabify=True)
+                open_dock(viewer, "Views")
         docks.region = workspace.region or docks.region
         docks.restored.emit(workspace)
 

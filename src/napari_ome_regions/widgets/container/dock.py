@@ -16,11 +16,12 @@ from napari_ome_regions.errors import AccessDeniedError, OmeRegionsError
 from napari_ome_regions.formats.workspace import names_workspace
 from napari_ome_regions.pyramids.recipe import Kind
 from napari_ome_regions.storage.address import Address
+from napari_ome_regions.viewer.docks import open_dock
 from napari_ome_regions.viewer.layers.build import LayerData
 from napari_ome_regions.viewer.layers.builder import LayerBuilder
 from napari_ome_regions.viewer.layers.ours import origin_of, our_layers, stream_of
 from napari_ome_regions.viewer.navigation.world import look_at_pyramid
-from napari_ome_regions.viewer.plugin.settings import PLUGIN, follow_settings
+from napari_ome_regions.viewer.plugin.settings import follow_settings
 from napari_ome_regions.viewer.show import add_layers
 from napari_ome_regions.viewer.tasks import Task
 from napari_ome_regions.widgets.base import Dock, Message, row
@@ -303,8 +304,7 @@ class ContainerDock(Dock):
         layer.visible = True
         look_at_pyramid(self.viewer, pyramid)
         if pyramid.is_labels and pyramid.has_units:
-            _, dock = self.viewer.window.add_plugin_dock_widget(PLUGIN, "Region", tabify=True)
-            dock.set_region(pyramid.region)
+            open_dock(self.viewer, "Region").set_region(pyramid.region)
             self.bring_to_front()
 
     def _previous_crop(self) -> None:

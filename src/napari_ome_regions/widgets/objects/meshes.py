@@ -11,11 +11,11 @@ from qtpy.QtWidgets import QSlider, QWidget
 from napari_ome_regions.errors import RegionError
 from napari_ome_regions.geometry.region import Region
 from napari_ome_regions.objects.meshes.files import FORMATS, save_meshes
+from napari_ome_regions.viewer.docks import find_dock, open_dock
 from napari_ome_regions.viewer.layers.ours import our_layers
 from napari_ome_regions.viewer.meshes.request import DETAIL
 from napari_ome_regions.viewer.meshes.scene import MeshScene
 from napari_ome_regions.viewer.navigation.world import visible_region
-from napari_ome_regions.viewer.plugin.settings import PLUGIN
 from napari_ome_regions.widgets.base import Dock, row
 from napari_ome_regions.widgets.objects.fields import attempt, stack_in
 from napari_ome_regions.widgets.objects.mesh_list import MeshList
@@ -96,13 +96,8 @@ class MeshPanel(QWidget):
         self._scene.changed.emit()
 
     def _add_region(self) -> None:
-        from napari_ome_regions.widgets.region.dock import RegionDock
-
-        window = self._dock.viewer.window
-        if (
-            dock := next((item for item in window.dock_widgets.values() if isinstance(item, RegionDock)), None)
-        ) is None:
-            window.add_plugin_dock_widget(PLUGIN, "Region", tabify=True)
+        if (dock := find_dock(self._dock.viewer, "Region")) is None:
+            open_dock(self._dock.viewer, "Region")
             raise RegionError("Set the bounds in the Region dock, and press All in region again.")
         self._add_all(dock.choices.bounds.region)
 

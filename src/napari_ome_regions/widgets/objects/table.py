@@ -12,7 +12,7 @@ from qtpy.QtWidgets import QWidget
 from napari_ome_regions.errors import RegionError, TooLargeError
 from napari_ome_regions.geometry.region import Region
 from napari_ome_regions.objects.contacts.table import Contacts
-from napari_ome_regions.viewer.plugin.settings import PLUGIN
+from napari_ome_regions.viewer.docks import open_dock
 from napari_ome_regions.viewer.tables.columns import CUT_OFF
 from napari_ome_regions.viewer.tables.link import MOST_OUTLINES, CanvasLink
 from napari_ome_regions.viewer.tables.result import Result
@@ -121,7 +121,7 @@ class TablePanel(QWidget):
             axis: (table.columns[f"min_{axis}_um"][selected].min(), table.columns[f"max_{axis}_um"][selected].max())
             for axis in table.part.grid.space
         }
-        region_dock = self._dock.viewer.window.add_plugin_dock_widget(PLUGIN, "Region", tabify=True)[1]
+        region_dock = open_dock(self._dock.viewer, "Region")
         region_dock.set_region(Region(**spans).grow(self.margin.value()))
         region_dock.choices.bounds.show_box.value = True
         region_dock.bring_to_front()

@@ -16,13 +16,13 @@ from napari_ome_regions.geometry.region import Region
 from napari_ome_regions.geometry.units import parse_voxel_size
 from napari_ome_regions.regions.plan import CropPlan, finest_that_fits
 from napari_ome_regions.regions.script import script_for
+from napari_ome_regions.viewer.docks import open_dock
 from napari_ome_regions.viewer.editing.unsaved import saving
 from napari_ome_regions.viewer.layers.builder import LayerBuilder
 from napari_ome_regions.viewer.layers.loading import RegionLayers, load_region
 from napari_ome_regions.viewer.layers.ours import has_voxels
 from napari_ome_regions.viewer.layers.voxel_size import give_voxel_size
 from napari_ome_regions.viewer.navigation.volume import VolumeView
-from napari_ome_regions.viewer.plugin.settings import PLUGIN
 from napari_ome_regions.viewer.tasks import Task
 from napari_ome_regions.widgets.base import Dock, row
 from napari_ome_regions.widgets.progress import Progress
@@ -204,7 +204,7 @@ class RegionDock(Dock):
         held = next((held for held in candidates if held and held.is_labels), None)
         if held is None:
             raise RegionError("There are no labels to measure. Open some, and select or tick them.")
-        objects = self.viewer.window.add_plugin_dock_widget(PLUGIN, "Objects", tabify=True)[1]
+        objects = open_dock(self.viewer, "Objects")
         self.status.say()
         objects.measure_bounds(held.layers[0], plan.level if held is choice.source else plan.label_level(held.pyramid))
 
