@@ -41,7 +41,7 @@ class _Model(QAbstractTableModel):
         if self.rows is None:
             return None
         if orientation == Qt.Orientation.Vertical:
-            return self.data(self.index(section, 0), role)
+            return self.data(self.index(section, 0)) if role == _ROLE.DisplayRole else None
         key, descending = self.rows.sorted_by
         if role == _ROLE.DisplayRole:  # Qt's own arrow would take room in every column
             return self.heading(section) + (" " + "▴▾"[descending] if self.columns[section].key == key else "")

@@ -51,7 +51,7 @@ class TablePanel(QWidget):
             self.filter,
             self.look,
             self.view,
-            Notes(self.details, least=5, most=5),
+            Notes(self.details, least=6, most=6),
             grows=self.view,
         )
         self.view.horizontalHeader().sectionClicked.connect(self._sort)
