@@ -246,6 +246,15 @@ def test_a_flat_image_has_no_side(qtbot, viewer, tmp_path):
     assert viewer.scene.camera.center[1:] == pytest.approx((0.09, 0.07))
 
 
+def test_a_position_that_is_selected_is_typed_over_although_the_window_changed(qtbot, viewer, views):
+    box = views.position.box
+    qtbot.keyClick(box, Qt.Key.Key_A, Qt.KeyboardModifier.ControlModifier)
+    viewer.window.resize(1250, 780)
+    settle(qtbot, viewer)
+    qtbot.keyClicks(box, "z 20")
+    assert box.text() == "z 20"
+
+
 def test_positions_and_slices_are_those_of_the_image_beside_finer_labels(qtbot, viewer, views, cell):
     show(viewer, omr.open_pyramid(cell / stores.CROPS / "crop1"))
     position = views.position

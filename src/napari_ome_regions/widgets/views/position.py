@@ -64,7 +64,8 @@ class PositionControls:
         # What the user is typing stays, until the view moves.
         if not self.box.isModified() or point != self._here:
             numbers = (str(voxel[axis]) if in_voxels else f"{round(point[axis], 5) + 0.0:.10g}" for axis in order)
-            self.box.setText(", ".join(numbers))
+            if (text := ", ".join(numbers)) != self.box.text():  # or what is selected, to be typed over, would not be
+                self.box.setText(text)
         self._here = point
         if depth is None:
             self.last_slice.clear()
