@@ -19,7 +19,7 @@ from napari_ome_regions.viewer.editing.brush import PAINTING_MODES, Brush
 from napari_ome_regions.viewer.editing.clicks import FILL_BETWEEN, TOOLS, Click, Tool
 from napari_ome_regions.viewer.editing.target import ZOOM_IN, Target
 from napari_ome_regions.viewer.tasks import Tasks
-from napari_ome_regions.viewer.windows import services_of
+from napari_ome_regions.viewer.windows import services_of, viewer_in_use
 
 NEW_ID_KEY = "Shift+N"
 
@@ -123,7 +123,7 @@ class Editor:
 
     def _on_notification(self, _: object) -> None:
         """On a pyramid, all that napari's "new" button does is to say that it is not supported."""
-        if self.layer is self.viewer.layers.selection.active and find_caller().wants_new_label:
+        if find_caller().wants_new_label and self.layer is viewer_in_use().layers.selection.active:
             self.new_id()
 
     def undo(self) -> None:
