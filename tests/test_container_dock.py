@@ -67,6 +67,13 @@ def test_rows_describe_the_container_and_ticks_follow_the_layers(qtbot, viewer, 
     assert picker.tree.rows[stores.EM].checkState(0) == Qt.CheckState.Unchecked
 
 
+def test_what_was_said_of_a_row_goes_with_its_container(qtbot, viewer, picker, tmp_path):
+    tick(qtbot, picker.tree, picker.tree.rows[stores.NUCLEUS])
+    assert picker.details.text() == stores.NUCLEUS
+    paste(qtbot, viewer, stores.write_pyramid(tmp_path / "a.zarr", [(stores.noise((4, 8, 8)), [10] * 3, [0] * 3)]))
+    assert (picker.details.text(), picker.kind.isEnabled()) == ("", False)
+
+
 def test_it_stays_away_when_there_is_nothing_more(qtbot, viewer, cell):
     open_in(qtbot, viewer, cell / stores.EM)
     assert not viewer.window.dock_widgets

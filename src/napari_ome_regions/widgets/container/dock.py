@@ -167,6 +167,7 @@ class ContainerDock(Dock):
             self.tasks.stop(name)
         self.container, self._kinds, self._twin = None, {}, None
         self.tree.reset_entries()
+        self._describe()
         self.ground_truth.set_regions({})
         self.twin_button.hide()
 
