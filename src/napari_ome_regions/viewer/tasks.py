@@ -9,10 +9,9 @@ import threading
 from collections.abc import Callable
 from typing import TypeVar
 
-from qtpy.QtCore import QTimer
-
 from napari_ome_regions.errors import CancelledError, OmeRegionsError
 from napari_ome_regions.storage.loop import Cancel
+from napari_ome_regions.viewer.timers import timer_of
 
 T = TypeVar("T")
 
@@ -49,7 +48,7 @@ class Tasks:
     def __init__(self, on_error: Callable[[OmeRegionsError], None], on_change: Callable[[], None]) -> None:
         self.running: dict[object, Task] = {}
         self._on_error, self._on_change = on_error, on_change
-        self._poll = QTimer()
+        self._poll = timer_of(self)
         self._poll.setInterval(10)
         self._poll.timeout.connect(self._deliver)
 

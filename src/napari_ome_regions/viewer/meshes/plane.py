@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 from napari.layers import Surface
-from qtpy.QtCore import QTimer
 
 from napari_ome_regions.errors import OmeRegionsError, RegionError
 from napari_ome_regions.geometry.region import SPACE, Region
@@ -25,6 +24,7 @@ from napari_ome_regions.viewer.meshes.source import Source, sources_of
 from napari_ome_regions.viewer.meshes.stage import Stage
 from napari_ome_regions.viewer.navigation.world import position, world_unit
 from napari_ome_regions.viewer.tasks import Task, Tasks
+from napari_ome_regions.viewer.timers import timer_of
 
 _MARGIN = 0.2
 """How far the plane can be moved beyond an object, as a share of its longest side."""
@@ -58,7 +58,7 @@ class Plane:
         self.may_sharpen = threading.Event()
         """Clear while meshes are fetched, whose few bytes would wait behind the many of a sharp plane."""
         self.may_sharpen.set()
-        self._soon = QTimer()
+        self._soon = timer_of(self)
         self._soon.setSingleShot(True)
         self._soon.timeout.connect(self.draw)
         camera = stage.viewer.scene.camera

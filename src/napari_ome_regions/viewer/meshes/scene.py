@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from napari.layers import Labels
 from psygnal import Signal
-from qtpy.QtCore import QTimer
 
 from napari_ome_regions.errors import OmeRegionsError, RegionError
 from napari_ome_regions.geometry.region import SPACE, Region
@@ -29,6 +28,7 @@ from napari_ome_regions.viewer.navigation.world import look_at, plane, space_axe
 from napari_ome_regions.viewer.per_viewer import one_per_viewer
 from napari_ome_regions.viewer.streaming.status import notify
 from napari_ome_regions.viewer.tasks import Task, Tasks
+from napari_ome_regions.viewer.timers import timer_of
 from napari_ome_regions.viewer.windows import services_of
 
 _LOOKS = ("contrast_limits", "gamma", "colormap", "opacity")
@@ -66,7 +66,7 @@ class MeshScene:
         self._followed: _Order | None = None
         """That to which the view goes. It is the last one, until the user has asked for another place."""
         self._time: list[float] = []
-        self._after_removal = QTimer()
+        self._after_removal = timer_of(self)
         self._after_removal.setSingleShot(True)
         self._after_removal.timeout.connect(self._tidy)
         viewer.layers.events.removed.connect(self._on_removed)

@@ -8,12 +8,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from qtpy.QtCore import QTimer
 
 from napari_ome_regions.errors import RegionError
 from napari_ome_regions.geometry.region import Region
 from napari_ome_regions.text import plain
 from napari_ome_regions.viewer.navigation.world import space_axes, unwrapped, world_unit
+from napari_ome_regions.viewer.timers import timer_of
 
 HELPER = "ome_regions_helper"
 """In the metadata of a layer that we draw from something else: what that is. A workspace holds it, not the layer."""
@@ -32,7 +32,7 @@ class Boxes:
         self._regions: Mapping[str, Region] = {}
         self._drawing = False
         self._drawn: object = None
-        self._timer = QTimer()
+        self._timer = timer_of(self)
         self._timer.setSingleShot(True)
         self._timer.timeout.connect(self._draw)
         self.layer: Any = None

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from qtpy.QtCore import QTimer
 
 from napari_ome_regions.formats.places import Place
 from napari_ome_regions.text import plain
@@ -15,6 +14,7 @@ from napari_ome_regions.viewer.layers.ours import has_voxels
 from napari_ome_regions.viewer.navigation.boxes import HELPER
 from napari_ome_regions.viewer.navigation.voxels import ImageVoxels
 from napari_ome_regions.viewer.navigation.world import position, world_unit
+from napari_ome_regions.viewer.timers import timer_of
 
 _COLOUR = "#ff5a00"
 _RING_PIXELS = 18
@@ -28,7 +28,7 @@ class Markers:
         self._layer: weakref.ref[Any] | None = None
         self.is_wanted = True
         """False once the user has deleted the layer, until the next place is marked."""
-        self._timer = QTimer()
+        self._timer = timer_of(self)
         self._timer.setSingleShot(True)
         self._timer.timeout.connect(self.draw)
         viewer.layers.events.inserted.connect(self._on_inserted)

@@ -6,8 +6,6 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from qtpy.QtCore import QTimer
-
 from napari_ome_regions.formats.places import Point
 from napari_ome_regions.geometry.region import SPACE
 from napari_ome_regions.viewer.canvases import main_canvas
@@ -18,6 +16,7 @@ from napari_ome_regions.viewer.navigation.world import plane, position, space_ax
 from napari_ome_regions.viewer.planes.crosshair import CrosshairLines, screen_signs
 from napari_ome_regions.viewer.planes.mirror import can_mirror, is_turned
 from napari_ome_regions.viewer.planes.side import SidePlane
+from napari_ome_regions.viewer.timers import timer_of
 from napari_ome_regions.viewer.windows import services_of
 from napari_ome_regions.viewer.with_meshes import is_switched_on
 
@@ -37,7 +36,7 @@ class LinkedPlanes:
         self.lines = CrosshairLines(main_canvas(viewer).canvas.native)
         self._is_shown = False
         self._deadline = 0.0
-        self._timer = QTimer()
+        self._timer = timer_of(self)
         self._timer.setSingleShot(True)
         self._timer.timeout.connect(self._follow)
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 from psygnal import Signal
-from qtpy.QtCore import QTimer
 
 from napari_ome_regions.arrays.reading import ReadOptions
 from napari_ome_regions.errors import RegionError
@@ -25,6 +24,7 @@ from napari_ome_regions.viewer.tables.lookup import NO_VALUE, Lookup, Scale
 from napari_ome_regions.viewer.tables.result import Result
 from napari_ome_regions.viewer.tables.subject import Subject
 from napari_ome_regions.viewer.tables.tint import Tint
+from napari_ome_regions.viewer.timers import timer_of
 
 MOST_OUTLINES = 40
 """napari draws each anew at every slice."""
@@ -50,7 +50,8 @@ class CanvasLink:
         self._index: Mapping[str, int] = {}
         self._is_tint_outdated = False
         # Not within napari's events, and once for all that a click changes.
-        self._soon = QTimer(singleShot=True, interval=0)
+        self._soon = timer_of(self)
+        self._soon.setSingleShot(True)
         self._soon.timeout.connect(self._draw)
 
     @property

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from psygnal import Signal
-from qtpy.QtCore import QTimer
 from superqt import ensure_main_thread
 
 from napari_ome_regions.errors import RegionError
@@ -18,6 +17,7 @@ from napari_ome_regions.viewer.layers.build import checksum_of
 from napari_ome_regions.viewer.layers.choice import RegionChoice
 from napari_ome_regions.viewer.layers.held import Held, held_in
 from napari_ome_regions.viewer.tasks import Tasks
+from napari_ome_regions.viewer.timers import timer_of
 
 _CHANGES = {"paint", "data", "scale", "translate", "rotate", "shear", "affine"}
 _REST_MILLISECONDS = 400
@@ -87,7 +87,9 @@ class Changes:
         ]
         self._checksums: list[int] | None = None
         self._tasks = Tasks(lambda error: None, lambda: None)
-        self._rest = QTimer(singleShot=True, interval=_REST_MILLISECONDS)
+        self._rest = timer_of(self)
+        self._rest.setSingleShot(True)
+        self._rest.setInterval(_REST_MILLISECONDS)
         self._rest.timeout.connect(self._compare)
         self._journals = {journal: item for item in subjects if (journal := journal_behind(item.held.pyramid))}
         self._connections: list[tuple[Any, Any]] = [(viewer.layers.events, self._on_event)]

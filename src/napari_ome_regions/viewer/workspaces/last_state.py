@@ -19,6 +19,7 @@ from qtpy.QtCore import QCoreApplication, QTimer
 
 from napari_ome_regions.errors import OmeRegionsError
 from napari_ome_regions.viewer.layers.ours import our_layers
+from napari_ome_regions.viewer.timers import timer_of
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -55,7 +56,7 @@ class LastState:
         """For layers that the user did not ask for, which are no state to come back to until something changes."""
         self._is_removing = self._follows_docks = False
         self._writer: threading.Thread | None = None
-        self._timer = QTimer()
+        self._timer = timer_of(self)
         self._timer.setSingleShot(True)
         self._timer.setInterval(_QUIET_MILLISECONDS)
         self._timer.timeout.connect(self._on_quiet)
