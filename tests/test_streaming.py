@@ -14,6 +14,7 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QApplication
 
 import napari_ome_regions as omr
+from napari_ome_regions.storage.stores.client import Client
 from napari_ome_regions.viewer.streaming import garbage, tile
 from napari_ome_regions.viewer.streaming.pointer import shows_final_at
 from napari_ome_regions.viewer.streaming.status import STATUS
@@ -122,15 +123,16 @@ def test_a_click_returns_at_once_with_a_marked_stand_in_that_sharpens_tile_by_ti
     assert (picture_now(viewer) == GREYS[0]).all()
 
 
-def test_a_coarse_picture_is_asked_for_first_and_then_the_centre(qtbot, viewer, server):
+def test_a_coarse_picture_is_asked_for_first_and_then_the_centre(qtbot, viewer, server, monkeypatch):
     quiet(qtbot, server)
     omr.set_cache_bytes(0)
     omr.set_cache_bytes(None)
     omr.set_disk_cache_bytes(0)
-    server.log.clear()
+    paths, get = [], Client.get  # the server's threads would log them in an order of their own
+    monkeypatch.setattr(Client, "get", lambda client, url, *rest: paths.append(url.path) or get(client, url, *rest))
     click_slider(qtbot, viewer, 0.9)
     settle(qtbot, viewer)
-    asked = [request.path.split("/")[-4:] for request in server.chunks]
+    asked = [path.split("/")[-4:] for path in paths if path[-1].isdigit()]
     fine = list(dict.fromkeys((int(y), int(x)) for level, z, y, x in asked if (level, z) == ("s0", "3")))
     early = [level for level, *_ in asked[:50]]  # the view has more chunks; those of the thumbnail come after them
     assert "s3" in early[:10]

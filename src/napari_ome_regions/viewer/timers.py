@@ -9,7 +9,7 @@ from qtpy.QtCore import QCoreApplication, QTimer
 
 
 def timer_of(owner: object) -> Any:
-    """A `QTimer` that Qt deletes on the GUI thread, once `owner` is gone. Connect it only to methods of that.
+    """A `QTimer` that Qt deletes on the GUI thread, once `owner` is gone. Connect it to nothing else that may go.
 
     Python collects garbage on any thread. PySide would delete a running timer there, and Qt crash when it is due.
     """

@@ -24,6 +24,7 @@ from napari_ome_regions.viewer.streaming.lookahead import Lookahead
 from napari_ome_regions.viewer.streaming.pointer import guard_values, on_canvas
 from napari_ome_regions.viewer.streaming.status import CanvasStatus, notify
 from napari_ome_regions.viewer.streaming.stream import LayerStream
+from napari_ome_regions.viewer.timers import timer_of
 
 PATIENCE = 0.025
 """Seconds that a move by hand waits for its chunks, so that a quick source shows no stand-in."""
@@ -37,8 +38,8 @@ _owners: weakref.WeakKeyDictionary[LayerStream, weakref.ref[Any]] = weakref.Weak
 """The layer that each stream serves."""
 
 
-def _timer(call: Callable[[], object], milliseconds: int, *, repeats: bool = False) -> QTimer:
-    timer = QTimer()
+def _timer(owner: object, call: Callable[[], object], milliseconds: int, *, repeats: bool = False) -> QTimer:
+    timer = timer_of(owner)
     timer.setInterval(milliseconds)
     timer.setSingleShot(not repeats)
     timer.timeout.connect(call)
@@ -59,9 +60,11 @@ class Streamer:
         self._asked: weakref.WeakKeyDictionary[LayerStream, int] = weakref.WeakKeyDictionary()
         """Each stream's `draw_count` when napari was last asked to draw it again."""
         self._has_contrast: weakref.WeakSet[LayerStream] = weakref.WeakSet()
-        self._after_move, self._after_frame = _timer(self._look_ahead, 0), _timer(rest.end, 0)
-        self._when_idle, self._at_rest = _timer(self._warm_up, 400), _timer(collect_if_soon_due, REST_MILLISECONDS)
-        self._poll, self._later = _timer(self._check, 10, repeats=True), _timer(self._follow_up, 100, repeats=True)
+        self._after_move, self._after_frame = _timer(self, self._look_ahead, 0), _timer(self, rest.end, 0)
+        self._when_idle = _timer(self, self._warm_up, 400)
+        self._at_rest = _timer(self, collect_if_soon_due, REST_MILLISECONDS)
+        self._poll = _timer(self, self._check, 10, repeats=True)
+        self._later = _timer(self, self._follow_up, 100, repeats=True)
 
         dims, camera = viewer.dims.events, viewer.scene.camera.events
         for event in (dims.point, dims.order, dims.ndisplay, camera.center, camera.zoom):
