@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import stores
-from gui import LEFT, PLUGIN, canvas_widget, click, disc, dock, open_in, settle, type_into
+from gui import LEFT, canvas_widget, click, disc, dock, open_in, settle, type_into
 from hypothesis import given
 from hypothesis import strategies as st
 from qtpy.QtCore import QPoint, QPointF, Qt
@@ -228,7 +228,7 @@ def test_they_share_the_cache_do_not_wait_and_fetch_nothing_while_hidden(qtbot, 
 
 def test_a_workspace_keeps_them_although_their_dock_was_behind(qtbot, viewer, views, make_napari_viewer, tmp_path):
     viewer.dims.set_point(2, 0.6)
-    viewer.window.add_plugin_dock_widget(PLUGIN, "Container", tabify=True)
+    open_dock(viewer, "Container").bring_to_front()
     settle(qtbot, viewer)
     assert not views.planes.lines.lines[0].isVisible()
     new = make_napari_viewer(show=True)

@@ -2,10 +2,11 @@
 
 import pytest
 import stores
-from gui import PLUGIN, open_in, settle, tick
+from gui import open_in, settle, tick
 from qtpy.QtWidgets import QAbstractButton, QAbstractScrollArea
 
 from napari_ome_regions.formats.places import Place, View
+from napari_ome_regions.viewer.docks import open_dock
 from napari_ome_regions.viewer.places.collection import places_of
 from napari_ome_regions.widgets.parts import Notes
 
@@ -22,8 +23,8 @@ def buttons(dock):
 def test_a_dock_fits_and_no_button_moves_when_its_text_grows(qtbot, viewer, cell, name, theme):
     viewer.theme = theme
     open_in(qtbot, viewer, cell)
-    picker = viewer.window.add_plugin_dock_widget(PLUGIN, "Container")[1]
-    dock = viewer.window.add_plugin_dock_widget(PLUGIN, name, tabify=True)[1]
+    picker = open_dock(viewer, "Container")
+    dock = open_dock(viewer, name)
     viewer.window.resize(*WINDOW)
     dock.status.say("One line.")
     settle(qtbot, viewer)

@@ -90,14 +90,19 @@ contributions:
   widgets:
     - command: napari-ome-regions.picker
       display_name: Container
+      tabify: true
     - command: napari-ome-regions.region
       display_name: Region
+      tabify: true
     - command: napari-ome-regions.views
       display_name: Views
+      tabify: true
     - command: napari-ome-regions.objects
       display_name: Objects
+      tabify: true
     - command: napari-ome-regions.edit
       display_name: Edit
+      tabify: true
   configurations:
     cache:
       title: Chunk cache

@@ -85,7 +85,6 @@ def view(options: argparse.Namespace) -> None:
     from napari_ome_regions.demo.store import demo_opening
     from napari_ome_regions.viewer.docks import open_dock
     from napari_ome_regions.viewer.plugin.opener import open_in_background
-    from napari_ome_regions.viewer.plugin.settings import PLUGIN
     from napari_ome_regions.viewer.windows import services_of
 
     openings = openings if options.sources else [demo_opening()]
@@ -94,7 +93,7 @@ def view(options: argparse.Namespace) -> None:
     try:
         if get_settings().application.window_size is None:
             _give_first_size(viewer)
-        _, container = viewer.window.add_plugin_dock_widget(PLUGIN, "Container", tabify=True)
+        container = open_dock(viewer, "Container")
         for name in _OTHER_DOCKS:
             open_dock(viewer, name)
         services_of(viewer).last_state.is_on = not options.screenshot

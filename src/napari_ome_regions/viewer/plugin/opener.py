@@ -13,7 +13,7 @@ from napari import current_viewer
 from napari_ome_regions.catalog.opening import Opening
 from napari_ome_regions.storage.loop import Cancel
 from napari_ome_regions.viewer.caller import find_caller
-from napari_ome_regions.viewer.plugin.settings import PLUGIN, follow_settings
+from napari_ome_regions.viewer.plugin.settings import follow_settings
 
 if TYPE_CHECKING:
     from napari_ome_regions.viewer.layers.build import LayerData
@@ -88,15 +88,17 @@ def open_in_background(viewer: Any, prepare: Callable[[Cancel], Sequence[Opening
 
     def done(results: list[tuple[Opening, list[LayerData]]]) -> None:
         if any(other is viewer for other in open_viewers(visible_only=True)):
+            _offer_the_rest([opening for opening, _ in results], viewer)  # first, as its dock narrows the canvas
             for opening, layers in results:
                 add_layers(viewer, opening, layers)
-            _offer_the_rest([opening for opening, _ in results], viewer)
 
     services_of(viewer).openings.start(object(), work, done)
 
 
 def _offer_the_rest(openings: Sequence[Opening], viewer: Any) -> None:
     if (opening := next((opening for opening in openings if opening.more), None)) and hasattr(viewer, "window"):
-        _, dock = viewer.window.add_plugin_dock_widget(PLUGIN, "Container", tabify=True)
+        from napari_ome_regions.viewer.docks import open_dock
+
+        dock = open_dock(viewer, "Container")
         dock.browse(opening.container)
         dock.bring_to_front()
