@@ -1,7 +1,9 @@
 import json
+import os
 import threading
 
 import numpy as np
+import PIL.Image
 import pytest
 import stores
 from gui import (
@@ -19,11 +21,13 @@ from gui import (
 )
 from napari.components import ViewerModel
 from napari.layers import Image, Labels
+from napari.settings import get_settings
 from napari.utils.notifications import notification_manager
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QApplication, QFileDialog
 from test_openorganelle import STATE, VIEWER, ZARR, both_copies  # noqa: F401
 
+from napari_ome_regions.viewer.docks import find_dock
 from napari_ome_regions.widgets.container.address import recent_addresses
 
 CROP1, CROP2 = f"{stores.CROPS}/crop1", f"{stores.CROPS}/crop2"
@@ -163,6 +167,37 @@ def test_a_drop_opens_and_a_bad_one_gets_one_notice(qtbot, viewer, cell, tmp_pat
     assert names(viewer) == ["jrc_hela-2"]
     (notice,) = notification_manager.records
     assert notice.message.startswith(f"{tmp_path / 'zarr.json'} is not valid JSON")
+
+
+def test_a_first_drop_is_fitted_beside_the_dock_that_it_opens(qtbot, viewer, cell):
+    drop(viewer, cell / ".zgroup")
+    settle(qtbot, viewer)
+    assert (names(viewer), bool(find_dock(viewer, "Container"))) == (["jrc_hela-2"], True)
+    shown = np.diff(viewer.layers.extent.world[:, -2:], axis=0)[0] * viewer.scene.camera.zoom
+    assert 0.8 < max(shown / viewer.canvas.size) < 1.3  # docks still widen a little as they fill
+
+
+def test_a_dropped_folder_of_sections_opens_if_we_are_chosen(qtbot, viewer, tmp_path):
+    sections = stores.noise((3, 20, 30))
+    for number, section in enumerate(sections):
+        PIL.Image.fromarray(section).save(tmp_path / f"s{number}.png")
+    get_settings().plugins.extension2reader = {f"{tmp_path}{os.sep}": PLUGIN}
+    drop(viewer, tmp_path)
+    settle(qtbot, viewer)
+    data = viewer.layers[0].data
+    np.testing.assert_array_equal(data[0] if viewer.layers[0].multiscale else data, sections)
+
+
+def test_a_prediction_is_clear_where_it_is_low(qtbot, viewer, tmp_path):
+    values = np.zeros((2, 40, 40), "u1")
+    values[:, :, 20:] = 255
+    (em,) = open_in(qtbot, viewer, stores.write_image(tmp_path / "em.zarr", np.full_like(values, 100)))
+    alone, _ = picture(viewer, em)
+    open_in(qtbot, viewer, stores.write_image(tmp_path / "mito_pred.zarr", values))
+    both, _ = picture(viewer)
+    row, middle = len(both) // 2, both.shape[1] // 2
+    assert (both[row, middle - 40] == alone[row, middle - 40]).all()
+    assert both[row, middle + 40, 1] < alone[row, middle + 40, 1] / 2
 
 
 def test_a_plate_is_a_tree_of_wells_under_its_overview(qtbot, viewer, tmp_path):

@@ -12,6 +12,7 @@ import numpy as np
 
 from napari_ome_regions.arrays.derived import Repeated
 from napari_ome_regions.arrays.voxels import ArrayVoxels, Voxels
+from napari_ome_regions.catalog.assemble import is_prediction
 from napari_ome_regions.errors import CorruptDataError
 from napari_ome_regions.formats.display import Channel, type_limits
 from napari_ome_regions.geometry.grid import Grid
@@ -20,7 +21,7 @@ from napari_ome_regions.pyramids.contrast import estimate_limits, limits_of
 from napari_ome_regions.pyramids.pyramid import Pyramid
 from napari_ome_regions.storage.loop import Cancel
 from napari_ome_regions.text import without_markup
-from napari_ome_regions.viewer.layers.colours import channel_colormap, label_colormap
+from napari_ome_regions.viewer.layers.colours import channel_colormap, label_colormap, prediction_colormap
 from napari_ome_regions.viewer.layers.levels import stream_levels
 from napari_ome_regions.viewer.layers.origin import KEY, LayerOrigin
 from napari_ome_regions.viewer.navigation.volume import middle_plane
@@ -121,11 +122,13 @@ def _look(pyramid: Pyramid, channel: int | None, window: tuple[float, float] | N
     if pyramid.is_labels:
         return _label_options(pyramid)
     display, count = _channel(pyramid, channel)
+    colormap = channel_colormap(display.colour, channel or 0, count, inverted=display.inverted)
+    is_overlay = count == 1 and display.colour is None and is_prediction(pyramid.name)
     return {
         "rgb": False,
         "contrast_limits": window or type_limits(pyramid.dtype),
         "visible": display.active,
-        "colormap": channel_colormap(display.colour, channel or 0, count, inverted=display.inverted),
+        "colormap": prediction_colormap() if is_overlay else colormap,
         "blending": "additive" if count > 1 else "translucent",
     }
 

@@ -36,6 +36,11 @@ def channel_colormap(colour: Colour | None, number: int, count: int, *, inverted
     return name if colour[:3] in _NAMED else Colormap(colors=ramp, name=name)
 
 
+def prediction_colormap() -> Any:
+    """Clear where it is low, or it would hide the image that it was made from."""
+    return Colormap(colors=[(1, 0, 1, 0), (1, 0, 1, 0.6)], name="prediction")
+
+
 def _palette(count: int) -> Any:
     hues = [(*colorsys.hsv_to_rgb(n * 0.618034 % 1, (0.85, 0.55, 0.7)[n % 3], 0.95), 1.0) for n in range(251)]
     return np.resize(np.array(hues, np.float32), (count, 4))

@@ -11,12 +11,15 @@ from napari_ome_regions.catalog.drivers.known import may_be_ours
 from napari_ome_regions.catalog.opening import prepare
 from napari_ome_regions.formats.links import OPENORGANELLE
 from napari_ome_regions.formats.workspace import names_workspace
+from napari_ome_regions.viewer.caller import find_caller
 
 Paths = str | Sequence[str]
 
 
 def get_reader(path: Paths) -> Callable[[Paths], list[Any]] | None:
     """napari offers every dropped folder, so this looks only at local names."""
+    if find_caller().is_by_hand and all(map(os.path.isdir, _each(path))):  # the user has chosen us in napari's dialog
+        return read
     return read if all(names_workspace(item) or may_be_ours(item) for item in _each(path)) else None
 
 
