@@ -72,7 +72,7 @@ def link_to(
             left_out += [f"{layer.name} {loss}." for loss in source.losses]
             sizes, middle = layer.pyramid.grid.voxel_size | sizes, layer.pyramid.grid.middle | middle
     if not theirs:
-        reasons = "".join(f" {sentence}" for sentence in left_out)
+        reasons = "".join(f" {sentence}" for sentence in left_out[:3])
         raise SourceError(f"A link needs a whole layer on a server that Neuroglancer can read.{reasons}")
     view = LinkState(
         tuple(theirs), {**middle, **position}, pixel_size, plane=plane, has_units=has_units, places=tuple(places)

@@ -147,7 +147,7 @@ def _unzstd(frames: Bytes | bytearray, limit: int) -> Bytes:
     from imagecodecs import zstd_decode
 
     out = np.empty(limit, np.uint8)
-    size = len(zstd_decode(frames, out=out.data))
+    size = len(zstd_decode(frames, out=out.data))  # type: ignore[arg-type]  # it takes any buffer
     return out.data if size == len(out) else out[:size].tobytes()
 
 

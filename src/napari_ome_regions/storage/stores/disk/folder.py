@@ -135,7 +135,7 @@ class Folder:
     def _connect(self, patience: float) -> Iterator[sqlite3.Connection]:
         """Each use connects anew, and so sees a cache that was cleared or deleted meanwhile."""
         try:
-            with contextlib.closing(sqlite3.connect(self._index, patience, isolation_level=None)) as index:
+            with contextlib.closing(sqlite3.connect(self._index, timeout=patience, isolation_level=None)) as index:
                 yield index
         except sqlite3.DatabaseError as error:
             # Being locked, full or read-only may pass. Damage does not, and the next write starts afresh.
