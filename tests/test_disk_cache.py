@@ -95,7 +95,7 @@ def test_a_view_after_a_restart_costs_one_small_request_for_each_file(server, na
 
 
 def test_writing_is_put_off_while_a_view_is_awaited_but_not_for_ever(server, place, monkeypatch):
-    monkeypatch.setattr(rest, "awaited", 1)
+    monkeypatch.setattr(rest, "awaited", {"a view"})
     monkeypatch.setattr(cache, "_PUT_OFF_SECONDS", 600)
     read(opening(server), [0, 1, 0])
     cache.flush(0.2)

@@ -14,8 +14,8 @@ class _Rest:
     def __init__(self) -> None:
         self._is_over = threading.Event()
         self._began = self._ends = 0.0
-        self.awaited = 0
-        """How many chunks a person or a script is waiting to see. What can be put off should be, meanwhile."""
+        self.awaited: set[object] = set()
+        """The queues with chunks that a person or a script is waiting to see. Other work is put off meanwhile."""
 
     def begin(self) -> bool:
         """Says whether it has. They work half as long as they last rested first, so a long drag cannot starve them."""

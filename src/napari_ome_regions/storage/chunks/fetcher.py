@@ -32,7 +32,6 @@ class _Fetcher:
         self._pending: dict[tuple[str, Index], Pending] = {}
         self._lanes: dict[Hashable, Lane] = {}
         self._loop = event_loop()
-        rest.awaited = 0  # in a forked child, which waits for none of its parent's chunks
 
     def give_way(self) -> None:
         if not rest.awaited:
@@ -89,7 +88,10 @@ class _Fetcher:
 
     def _await(self, lane: Lane, count: int) -> None:
         lane.awaited += count
-        rest.awaited += count
+        if lane.awaited:
+            rest.awaited.add(lane)
+        else:
+            rest.awaited.discard(lane)
 
     def _tick_off(self, lane: Lane, claim: Claim, index: Index) -> None:
         if claim.waiting.pop(index, None) and claim.urgency < Urgency.BULK:
