@@ -18,7 +18,7 @@ _CALLED_BY_QT = (
     *("napari._qt.", "vispy.app.", "superqt.", "magicgui.backends.", "app_model.backends."),
     *(f"{_PLUGIN}.widgets.", f"{_PLUGIN}.viewer.tasks", f"{_PLUGIN}.viewer.streaming.streamer"),
     *(f"{_PLUGIN}.viewer.planes.", f"{_PLUGIN}.viewer.places.markers", f"{_PLUGIN}.viewer.places.dialog"),
-    f"{_PLUGIN}.viewer.editing.",
+    *(f"{_PLUGIN}.viewer.editing.", f"{_PLUGIN}.viewer.gui_thread"),
 )
 _EVENT_LOOP = "napari._qt.qt_event_loop"
 

@@ -10,7 +10,6 @@ from typing import Any
 
 from napari.utils.notifications import notification_manager
 from psygnal import Signal
-from superqt import ensure_main_thread
 
 from napari_ome_regions.errors import OmeRegionsError
 from napari_ome_regions.overlay.actions import Action
@@ -18,6 +17,7 @@ from napari_ome_regions.viewer.caller import find_caller
 from napari_ome_regions.viewer.editing.brush import PAINTING_MODES, Brush
 from napari_ome_regions.viewer.editing.clicks import FILL_BETWEEN, TOOLS, Click, Tool
 from napari_ome_regions.viewer.editing.target import ZOOM_IN, Target
+from napari_ome_regions.viewer.gui_thread import on_gui_thread
 from napari_ome_regions.viewer.tasks import Tasks
 from napari_ome_regions.viewer.windows import services_of, viewer_in_use
 
@@ -111,7 +111,7 @@ class Editor:
             self._last = self.edits.history
             if threading.current_thread() is threading.main_thread():  # a task has its own say when it ends
                 self.said.emit("", False)
-            ensure_main_thread(lambda: self.changed.emit())()
+            on_gui_thread(lambda: self.changed.emit())
 
     def _on_mode(self, _: object = None) -> None:
         if self.tool and self.layer.mode != "pan_zoom":

@@ -5,9 +5,8 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
-from superqt import ensure_main_thread
-
 from napari_ome_regions.overlay.folder import FORMAT
+from napari_ome_regions.viewer.gui_thread import on_gui_thread
 from napari_ome_regions.viewer.layers.ours import streamed_layers
 from napari_ome_regions.viewer.streaming.streamer import Streamer
 
@@ -33,7 +32,7 @@ class Redrawing:
             journal.changed.connect(self._on_change, unique=True)
 
     def _on_change(self, changed: object) -> None:
-        ensure_main_thread(self._redraw)(changed)
+        on_gui_thread(self._redraw, changed)
 
     def _redraw(self, changed: Any) -> None:
         for layer, stream, journal in self._edited_layers():

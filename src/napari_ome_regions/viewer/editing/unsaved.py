@@ -15,11 +15,11 @@ from napari.layers import Labels
 from napari.utils.notifications import show_error, show_info
 from psygnal import Signal
 from qtpy.QtCore import QCoreApplication, QTimer
-from superqt import ensure_main_thread
 
 from napari_ome_regions.errors import OmeRegionsError
 from napari_ome_regions.overlay.folder import SUFFIX, kept_home
 from napari_ome_regions.text import without_markup
+from napari_ome_regions.viewer.gui_thread import on_gui_thread
 from napari_ome_regions.viewer.layers.build import checksum_of
 from napari_ome_regions.viewer.layers.current import LayerState, as_in_layer
 from napari_ome_regions.viewer.navigation.world import world_unit
@@ -139,10 +139,10 @@ class Keeper:
         name = without_markup(painting.state.name)
         try:
             if painting.keep():
-                ensure_main_thread(self._tell)(f"Your painting on {name} was not saved, and is kept. {_OFFER}")
+                on_gui_thread(self._tell, f"Your painting on {name} was not saved, and is kept. {_OFFER}")
         except OmeRegionsError as error:
-            ensure_main_thread(self._take_back)(
-                painting, f"Your painting on {name} could not be kept. {without_markup(error)}"
+            on_gui_thread(
+                self._take_back, painting, f"Your painting on {name} could not be kept. {without_markup(error)}"
             )
 
     def _tell(self, text: str) -> None:

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 from napari.layers import Points
-from superqt import ensure_main_thread
 
 from napari_ome_regions.overlay.voxels import journal_behind
 from napari_ome_regions.viewer.copies import copy_options, follow_look, kind_of, make_copy
+from napari_ome_regions.viewer.gui_thread import on_gui_thread
 from napari_ome_regions.viewer.layers.ours import arrays_of, has_voxels, origin_of, stream_of
 
 _NEW_VOXELS = {"set_data", "paint", "labels_update"}
@@ -71,7 +71,7 @@ class Mirror:
     def _on_edit(self) -> None:
         """On any thread."""
         self._events.add(_EDITED)
-        ensure_main_thread(self._on_change)()
+        on_gui_thread(self._on_change)
 
     def catch_up(self) -> None:
         events, self._events = self._events, set()

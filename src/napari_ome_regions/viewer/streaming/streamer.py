@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from qtpy.QtCore import QCoreApplication, QThread, QTimer
-from superqt import ensure_main_thread
 
 from napari_ome_regions.arrays.reading import nothing_stored
 from napari_ome_regions.errors import OmeRegionsError
@@ -17,6 +16,7 @@ from napari_ome_regions.storage.chunks.fetcher import Urgency
 from napari_ome_regions.storage.loop import Cancel
 from napari_ome_regions.storage.rest import rest
 from napari_ome_regions.viewer.caller import find_caller
+from napari_ome_regions.viewer.gui_thread import on_gui_thread
 from napari_ome_regions.viewer.layers.ours import arrays_of, has_voxels, stream_of, streamed_layers
 from napari_ome_regions.viewer.streaming.array import are_of_one_stream, stream_arrays
 from napari_ome_regions.viewer.streaming.garbage import REST_MILLISECONDS, collect_if_soon_due
@@ -105,7 +105,7 @@ class Streamer:
     def let_gui_ask_first(self) -> None:
         """For napari's slicing thread, which hears of a move before we do and would overtake the coarse picture."""
         with contextlib.suppress(TimeoutError):
-            ensure_main_thread(lambda: self.fetch_visible(by_hand=self.moved_by_hand))().result(_GUI_SECONDS)
+            on_gui_thread(lambda: self.fetch_visible(by_hand=self.moved_by_hand)).result(_GUI_SECONDS)
 
     def redraw(self, layer: Any, *, kept_level: bool = False) -> None:
         if kept_level and layer.ndim == 2 and layer.multiscale:  # napari reads it again only for new data

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from psygnal import Signal
-from superqt import ensure_main_thread
 
 from napari_ome_regions.errors import RegionError
 from napari_ome_regions.geometry.region import Region
 from napari_ome_regions.overlay.voxels import journal_behind
 from napari_ome_regions.pyramids.pyramid import Pyramid
+from napari_ome_regions.viewer.gui_thread import on_gui_thread
 from napari_ome_regions.viewer.layers.build import checksum_of
 from napari_ome_regions.viewer.layers.choice import RegionChoice
 from napari_ome_regions.viewer.layers.held import Held, held_in
@@ -119,7 +119,7 @@ class Changes:
 
     def _on_edit(self, journal: Any) -> None:
         """On any thread."""
-        ensure_main_thread(self._notice)(self._journals[journal].held.name)
+        on_gui_thread(self._notice, self._journals[journal].held.name)
 
     def _on_event(self, event: Any) -> None:
         if event.type == "removed":

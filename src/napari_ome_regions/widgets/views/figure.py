@@ -8,11 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 from qtpy.QtWidgets import QAbstractSpinBox, QLabel, QPushButton, QSpinBox
-from superqt import ensure_main_thread
 
 from napari_ome_regions.arrays.jobs import Job
 from napari_ome_regions.export.save import Saved
 from napari_ome_regions.viewer.figures.plan import LARGEST_SIDE, SMALLEST_SIDE, FigurePlan, figure_height
+from napari_ome_regions.viewer.gui_thread import on_gui_thread
 from napari_ome_regions.viewer.navigation.voxels import main_layer
 from napari_ome_regions.viewer.tasks import Task
 from napari_ome_regions.viewer.windows import services_of
@@ -68,4 +68,4 @@ class FigureControls:
 
 def _on_gui(step: Callable[[], Any]) -> Any:
     """Not through the task's own inbox, which drops the step that tidies up after a cancel."""
-    return ensure_main_thread(step)().result()
+    return on_gui_thread(step).result()
