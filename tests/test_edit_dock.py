@@ -11,9 +11,9 @@ from gui import LEFT, canvas_text, canvas_widget, click, click_slider, dock, ope
 from labelled import LABELS, at_centres, grids_of, voxels
 from napari.qt import QtViewer
 from napari.settings import get_settings
-from qtpy.QtCore import QPoint, Qt
-from qtpy.QtGui import QOpenGLContext
-from qtpy.QtWidgets import QFileDialog, QMessageBox, QPushButton
+from qtpy.QtCore import QEvent, QPoint, QPointF, Qt
+from qtpy.QtGui import QMouseEvent, QOpenGLContext
+from qtpy.QtWidgets import QApplication, QFileDialog, QMessageBox, QPushButton
 
 import napari_ome_regions as omr
 from napari_ome_regions.overlay.folder import edits_home
@@ -190,18 +190,25 @@ def test_a_fill_and_a_polygon_have_no_edge_where_the_view_ends(qtbot, viewer, ha
     np.testing.assert_array_equal(hand.on_disk(), expected)
 
 
+def hover(hand, *place):
+    """`qtbot.mouseMove` would move the real pointer, which may be over the window of another test."""
+    at, none = QPointF(hand.pixel(*place)), Qt.MouseButton.NoButton
+    event = QMouseEvent(QEvent.Type.MouseMove, at, at, none, none, Qt.KeyboardModifier.NoModifier)
+    QApplication.sendEvent(hand.canvas, event)
+
+
 @pytest.mark.parametrize("is_given_up", [False, True])
 def test_the_lasso_is_one_edit_however_slow_and_esc_takes_it_back(qtbot, viewer, hand, is_given_up):
     hand.choose("paint", 1)
     qtbot.mouseClick(hand.canvas, Qt.MouseButton.RightButton, pos=hand.pixel(52, 80))
     for place in ((52, 100), (62, 100), (62, 80)):
         qtbot.wait(400)
-        qtbot.mouseMove(hand.canvas, hand.pixel(*place))
+        hover(hand, *place)
     qtbot.waitUntil(lambda: hand.shown_at(62, 90) == 256)
     if is_given_up:
         hand.key(Qt.Key.Key_Escape)
     qtbot.wait(900)
-    qtbot.mouseMove(hand.canvas, hand.pixel(52, 80))
+    hover(hand, 52, 80)
     settle(qtbot, viewer)
     expected = IDS.astype(int)
     expected[34, 52:63, 80:101] = 0 if is_given_up else 256
