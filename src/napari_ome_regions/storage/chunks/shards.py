@@ -114,13 +114,11 @@ class ShardedChunks(FileChunks):
 
         def use(number: int, reply: Reply | None) -> None:
             part, members = runs[number]
-            is_sound = True
-            for piece in members:
-                outcome = self._cut(key, piece, part, reply)
-                is_sound = is_sound and not isinstance(outcome, CorruptDataError)
-                emit(piece.want.index, outcome)
-            if is_sound:
-                self._witnesses.note(key, part, reply)
+            outcomes = {piece.want.index: self._cut(key, piece, part, reply) for piece in members}
+            if not any(isinstance(outcome, CorruptDataError) for outcome in outcomes.values()):
+                self._witnesses.note(key, part, reply)  # before a reader has its chunks, and may start a job
+            for index, outcome in outcomes.items():
+                emit(index, outcome)
 
         def check(number: int, reply: Reply | None) -> None:
             if reply and version is not None and reply.version == version:
